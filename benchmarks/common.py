@@ -1,0 +1,86 @@
+"""What the benchmarks share: the public checkpoints as suite entries, timing and printing."""
+
+import os
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from harness.devices import default_device, hardware
+from harness.lineup import Lineup
+from harness.progress import Progress
+from harness.registry import Registry
+from harness.store import Store, cache_folder
+from harness.suite import load_suite
+from harness.suite_file import SuiteFile
+
+NETS = Path(__file__).with_name("nets.py")
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+CIFAR = {"mean": [0.4914, 0.4822, 0.4465], "std": [0.2471, 0.2435, 0.2616]}
+CHECKPOINTS = {
+    "mnist-trades": ("mnist-trades.pt", "Trades", {}),
+    "mnist-certified": ("mnist-certified.pth", "certified", {}),
+    "cifar10-resnet20": ("cifar10-resnet20.th", "ResNet", {"normalize": IMAGENET}),
+    "cifar10-resnet32": (
+        "cifar10-resnet32.th",
+        "ResNet",
+        {"normalize": IMAGENET, "args": {"depth": 32}},
+    ),
+    "cifar10-resnet2b-robust": ("cifar10-resnet2b-robust.pth", "ResNet2b", {"normalize": CIFAR}),
+}
+
+
+def data_folder():
+    if not os.environ.get("HARNESS_TEST_DATA"):
+        sys.exit("Set HARNESS_TEST_DATA to the folder with data/ and checkpoints/.")
+    return Path(os.environ["HARNESS_TEST_DATA"]).resolve()
+
+
+def data_entry(name, samples=None):
+    """The first test images of the set that `name` starts with."""
+    root = data_folder() / "data"
+    source = {"use": "mnist", "root": str(root / "mnist")}
+    if name.startswith("cifar10"):
+        source = {"use": "npz", "path": str(root / "cifar10" / "test-1000.npz")}
+    return source | {"select": "first", "samples": samples}
+
+
+def model_entry(name):
+    file, factory, options = CHECKPOINTS[name]
+    weights = str(data_folder() / "checkpoints" / file)
+    return {"use": "python", "factory": f"{NETS}:{factory}", "weights": weights, **options}
+
+
+def load(suite, overrides=()):
+    """A suite's trained models as classifiers, and its sample, to give to peers directly.
+
+    `classifier.module` is the bare module, in eval mode, with its parameters left trainable as a
+    user of the peer would have them.
+    """
+    loaded = load_suite(SuiteFile(suite, overrides), Registry())
+    lineup = Lineup(loaded, default_device())
+    loaded.file.stop_on_problems()
+    lineup.train(Store(cache_folder()), Progress(shown=True))
+    with ExitStack() as loans:
+        models = lineup.classifiers(loans)
+    for model in models.values():
+        model.module.eval().to(lineup.device)
+    images = lineup.data.test.take(lineup.sample.indices).to(lineup.device)
+    return models, images, torch.tensor(lineup.sample.labels, device=lineup.device)
+
+
+def timed(function, *arguments, **keywords):
+    start = time.perf_counter()
+    result = function(*arguments, **keywords)
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - start
+
+
+def show(title, rows):
+    machine = hardware(default_device())
+    print(f"\n{title} ({machine['device']}, {machine['threads']} threads)")
+    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format), flush=True)

@@ -1,0 +1,122 @@
+"""Digests of whatever can change a result: values, arrays, files and the code that they import."""
+
+import ast
+import hashlib
+import importlib.metadata
+import importlib.util
+import inspect
+import json
+import sys
+import uuid
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def digest(*parts: object) -> str:
+    """One digest of JSON values, arrays, bytes and paths (which stand for their content)."""
+    return hashlib.sha256(json.dumps(parts, default=_stand_in).encode()).hexdigest()
+
+
+def _stand_in(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return [str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    if isinstance(value, Path):
+        if value.is_dir():
+            return {str(f.relative_to(value)): f for f in sorted(value.rglob("*")) if f.is_file()}
+        if not value.exists():
+            return str(value)
+        with value.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    return getattr(value, "fingerprint", None) or repr(value)
+
+
+def code_digest(target: Any) -> str:
+    """Covers the file that defines `target`, the local files it imports, and their libraries."""
+    target = inspect.unwrap(target)
+    module = target if inspect.ismodule(target) else sys.modules.get(target.__module__)
+    file = getattr(module, "__file__", None)
+    if module is None or file is None:
+        return uuid.uuid4().hex  # Code typed at a prompt has no file to watch: never reuse it.
+    package = module.__name__.partition(".")[0]
+    parts: set[str] = set()
+    seen: set[Path] = set()
+    pending = [Path(file)]
+    while pending:
+        path = pending.pop()
+        if path in seen:
+            continue
+        seen.add(path)
+        source = path.read_bytes()
+        parts.add(digest(source))
+        for level, name in _imports(source) if path.suffix == ".py" else ():
+            top = name.partition(".")[0]
+            if level:
+                pending += _files(path.parents[level - 1], name)
+            elif top == "harness" != package:
+                continue  # The core is keyed apart, so that trained weights outlive an upgrade.
+            elif not (path.parent / "__init__.py").exists() and _files(path.parent, top):
+                pending += _files(path.parent, name)
+            elif top in sys.stdlib_module_names:
+                continue
+            elif top != package and (installed := library_digest(top)):
+                parts.add(installed)
+            else:
+                pending += [file for root in _roots(top) for file in _files(root, name)]
+    return digest(getattr(target, "__qualname__", ""), sorted(parts))
+
+
+@cache
+def _imports(source: bytes) -> list[tuple[int, str]]:
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            prefix = f"{node.module}." if node.module else ""
+            found += [(node.level, prefix + alias.name) for alias in node.names]
+    return found
+
+
+def _files(root: Path, name: str) -> list[Path]:
+    """The files that importing the dotted `name` from `root` would run."""
+    parts = name.split(".")
+    stems = [root.joinpath(*parts[:count]) for count in range(1, len(parts) + 1)]
+    files = [file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py"))]
+    return [file for file in files if file.is_file()]
+
+
+def _roots(top: str) -> Iterator[Path]:
+    spec = None if top == "__main__" else importlib.util.find_spec(top)
+    if spec and spec.submodule_search_locations:
+        yield from (Path(folder).parent for folder in spec.submodule_search_locations)
+    elif spec and spec.origin:
+        yield Path(spec.origin).parent
+
+
+@cache
+def library_digest(top: str) -> str | None:
+    """The installer's hashes of a package's files: finer than its version. None for local code."""
+    starts = (f"{top}/", f"{top}.py,")
+    lines = [
+        line
+        for record in _install_records()
+        if any(start in record for start in starts)
+        for line in record.splitlines()
+        if line.startswith(starts) and "sha256=" in line
+    ]
+    return digest(sorted(lines)) if lines else None
+
+
+@cache
+def _install_records() -> list[str]:
+    return [each.read_text("RECORD") or "" for each in importlib.metadata.distributions()]

@@ -1,0 +1,146 @@
+"""Builds the suite's models, trains those that need it, and stacks their defenses."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from harness.classifier import Classifier, borrowed
+from harness.data import Data
+from harness.devices import kind_of
+from harness.errors import InputError, describe
+from harness.fingerprint import code_digest, digest, library_digest
+from harness.inspection import inspected
+from harness.options import Configured
+from harness.progress import Progress
+from harness.seeds import derive_seed, seeded
+from harness.store import Store
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What training is given: a way to show progress, and files that outlive an interruption."""
+
+    progress: Progress = field(default_factory=Progress)
+    # One new path for each stage of training, the same ones in the same order on every attempt.
+    checkpoints: Iterator[Path | None] = field(default_factory=lambda: itertools.repeat(None))
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a builder returns when a bare module does not say it all.
+
+    `preprocess` runs before `network`, whose layers keep their own names. `fit` trains `network`
+    in place, on its device, with the global generators seeded; its result is cached.
+    """
+
+    network: nn.Module
+    preprocess: nn.Module | None = None
+    fit: Callable[[Fitting], None] | None = None
+
+
+@dataclass(frozen=True)
+class DefenseTraits:
+    gradient: bool = True
+    random: bool = False
+
+
+def defense(*, gradient: bool = True, random: bool = False) -> Callable[[Function], Function]:
+    """Declares whether useful gradients pass through a defense, and whether it is random."""
+
+    def mark(function: Function) -> Function:
+        function.traits = DefenseTraits(gradient, random)  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+def defense_traits(configured: Configured) -> DefenseTraits:
+    return getattr(configured.target, "traits", DefenseTraits())
+
+
+class BuiltModel:
+    """One builder's model, shared by every entry that takes it with `from`."""
+
+    def __init__(self, builder: Configured, data: Data, seed: int, device: torch.device) -> None:
+        self.builder, self._data, self._seed, self._device = builder, data, seed, device
+        with seeded(derive_seed(seed, "build")):
+            built = builder(data)
+        self.model = built if isinstance(built, Model) else Model(built)
+        if not isinstance(self.model.network, nn.Module):
+            raise InputError(f"expected a torch.nn.Module, found {type(self.model.network)}")
+        if self.model.fit:
+            data.train  # noqa: B018 (a missing training split is bad input, to be found now)
+        parts = self.model.preprocess, self.model.network
+        self.module = parts[1] if parts[0] is None else nn.Sequential(parts[0], parts[1])
+
+    def train(self, store: Store, progress: Progress) -> None:
+        if self.model.fit is None:
+            return
+        network = self.model.network
+        key = digest(
+            self.builder,
+            weights_digest(self.module),
+            self._data.train,
+            self._seed,
+            kind_of(self._device),
+            library_digest("torch"),
+        )
+        with store.training_lock(key):
+            weights = store.load_weights(key)
+            if weights is None:
+                self.module.to(self._device)
+                with seeded(derive_seed(self._seed, "train")), torch.enable_grad():
+                    self.model.fit(Fitting(progress, store.checkpoints(key)))
+                weights = {k: v.cpu().contiguous().numpy() for k, v in network.state_dict().items()}
+                store.save_weights(key, weights)
+        # Fresh weights take the same way as cached ones, so that memory layouts match too.
+        network.to(memory_format=torch.contiguous_format)
+        network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+
+    def classifier(
+        self, defenses: Sequence[Configured], examples: Tensor, loans: ExitStack
+    ) -> Classifier:
+        """The model behind `defenses`, which images meet in order; lent until `loans` ends."""
+        module = self.module
+        with seeded(derive_seed(self._seed, "defend")):
+            for each in reversed(defenses):
+                module = each(module)
+        undefended = self.classifier((), examples, loans) if defenses else None
+        loans.enter_context(borrowed(module, self._device))
+        path = next((n for n, part in module.named_modules() if part is self.model.network), "")
+        model = Classifier(module, network_path=path, device=self._device, undefended=undefended)
+        try:
+            return inspected(model, examples)
+        except InputError:
+            raise
+        except Exception as error:
+            shape = "×".join(map(str, examples.shape[1:]))
+            raise InputError(
+                f"the model fails on the data's images, of shape {shape}: {describe(error)}"
+            ) from error
+
+
+def weights_digest(module: nn.Module) -> str:
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    return digest([(name, digest(each.detach().cpu().double().numpy())) for name, each in tensors])
+
+
+def model_digest(model: Classifier, components: Sequence[Configured]) -> str:
+    """Covers the weights, the behaviour, and the source of the builder, defenses and layers."""
+    kinds = {type(part) for part in model.module.modules()}
+    sources = {code_digest(kind) for kind in kinds if not kind.__module__.startswith("torch.")}
+    settings = [
+        {name: value for name, value in vars(part).items() if isinstance(value, int | float | str)}
+        for part in model.module.modules()
+    ]
+    return digest(
+        components, weights_digest(model.module), model.profile.behaviour, sources, settings
+    )

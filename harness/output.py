@@ -1,0 +1,125 @@
+"""Writes an output folder. An earlier one is touched only once the new one is complete."""
+
+import json
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.csv
+
+from harness.errors import InputError
+from harness.results import STORED, Results
+
+PREVIOUS = "previous"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def require_writable(folder: Path) -> None:
+    existing = next(each for each in (folder, *folder.resolve().parents) if each.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"cannot write to {folder}: {existing} is not a writable folder")
+    for name in (STORED, "run.json"):
+        if (folder / name).exists() and not _record_in(folder):
+            raise InputError(f"{folder / name} is not from a run. Choose another output folder")
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A scratch folder on the same disk as `folder`, so that files move in without copying."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+        yield Path(scratch)
+
+
+def write_results(results: Results, folder: Path) -> None:
+    stored = folder / STORED
+    stored.mkdir()
+    for name, table in results.tables.items():
+        table.to_parquet(stored / f"{name}.parquet", index=False)
+        if not name.startswith("_"):
+            _write_csv(table, folder / f"{name}.csv")
+    trials = enumerate(results.record["trials"])
+    for name in ["clean", *(f"trial-{place}" for place, each in trials if not each["failure"])]:
+        np.save(stored / f"{name}.npy", results.read_images(name))
+    results.record["tables"] = list(results.tables)
+
+
+def write_record(results: Results, folder: Path) -> None:
+    results.record["files"] = sorted({"run.json", *(each.name for each in folder.iterdir())})
+    text = json.dumps(results.record, indent=1, ensure_ascii=False)
+    (folder / "run.json").write_text(text + "\n", encoding="utf-8")
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        column = table[name].astype(object) if table[name].dtype == "category" else table[name]
+        risky = [each for each in column.unique() if _looks_like_formula(each)]
+        table[name] = column.replace({each: f"'{each}" for each in risky}) if risky else column
+    table.columns = [f"'{name}" if _looks_like_formula(name) else name for name in table.columns]
+    if len(table) < 10_000:
+        table.to_csv(path, index=False)
+    else:  # Ten times as fast, at the price of quotes around all text.
+        pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table, preserve_index=False), path)
+
+
+def _looks_like_formula(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(FORMULA_STARTS)
+
+
+def publish(scratch: Path, folder: Path) -> None:
+    """Swaps the staged run for the earlier one, and leaves the user's other files alone.
+
+    A run with failures keeps an earlier run that had none, in the subfolder `previous`.
+    """
+    new, old = _record_in(scratch), _record_in(folder)
+    discarded = scratch / ".earlier"
+    discarded.mkdir()
+    keep = bool(new["failures"]) and bool(old) and not old["failures"]
+    earlier = {Path(name).name for name in old.get("files", ())} - {"", ".."}
+    with _uninterrupted():
+        for name in earlier | set(new["files"]):
+            if (folder / name).exists():
+                (folder / name).rename(discarded / name)
+        for name in new["files"]:
+            (scratch / name).rename(folder / name)
+        if keep:
+            if _record_in(folder / PREVIOUS):
+                shutil.rmtree(folder / PREVIOUS)
+            shutil.move(discarded, folder / PREVIOUS)
+
+
+def _record_in(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) and "format_version" in record else {}
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts off Ctrl-C and termination for the few renames of a swap."""
+    caught: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if in_main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for pending in caught:
+            signal.raise_signal(pending)

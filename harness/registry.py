@@ -1,0 +1,102 @@
+"""Finds the installed plugins and their components without importing the components."""
+
+import ast
+import importlib.metadata
+import importlib.util
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from harness.errors import InputError, describe, unknown
+from harness.hookspecs import Hooks
+
+KINDS = {
+    "datasets": "dataset",
+    "models": "model",
+    "defenses": "defense",
+    "attacks": "attack",
+    "measures": "distance measure",
+    "analyses": "analysis",
+    "sections": "report section",
+    "reports": "report",
+}
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    plugin: str
+    reference: str | Callable[..., Any]
+
+    def load(self) -> Any:
+        if not isinstance(self.reference, str):
+            return self.reference
+        try:
+            return pkgutil.resolve_name(self.reference)
+        except Exception as error:
+            raise InputError(
+                f"the plugin '{self.plugin}' failed to load '{self.name}': {describe(error)}"
+            ) from error
+
+    @property
+    def summary(self) -> str:
+        """The first line of the docstring, read from the source so that nothing is imported."""
+        if not isinstance(self.reference, str):
+            return (inspect.getdoc(self.reference) or "").partition("\n")[0]
+        module, _, name = self.reference.partition(":")
+        spec = importlib.util.find_spec(module)
+        source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name:
+                return (ast.get_docstring(node) or "").partition("\n")[0]
+        return ""
+
+
+class Registry:
+    """The installed plugins, and any others given as modules or objects with hooks."""
+
+    def __init__(self, plugins: Iterable[object] = ()) -> None:
+        self.broken: dict[str, str] = {}
+        self._offers: dict[str, dict[str, list[Component]]] = {kind: {} for kind in KINDS}
+        self._manager = pluggy.PluginManager("harness")
+        self._manager.add_hookspecs(Hooks)
+        for entry in importlib.metadata.entry_points(group="harness"):
+            try:
+                self.register(entry.load(), entry.name)
+            except Exception as error:  # A broken plugin stops only the suites that need it.
+                self.broken[entry.name] = describe(error)
+        for plugin in plugins:
+            self.register(plugin)
+
+    def register(self, plugin: object, name: str | None = None) -> None:
+        name = str(self._manager.register(plugin, name))
+        for kind, offers in self._offers.items():
+            for hook in getattr(self._manager.hook, f"harness_{kind}").get_hookimpls():
+                if hook.plugin is plugin:
+                    for offered, reference in hook.function().items():
+                        offers.setdefault(offered, []).append(Component(offered, name, reference))
+
+    def components(self, kind: str) -> list[Component]:
+        return [each for _, offers in sorted(self._offers[kind].items()) for each in offers]
+
+    def find(self, kind: str, name: str) -> Component:
+        offers = self._offers[kind].get(name, [])
+        if not offers:
+            broken = "".join(
+                f" The plugin '{plugin}' failed to load: {reason}."
+                for plugin, reason in self.broken.items()
+            )
+            raise InputError(unknown(KINDS[kind], name, self._offers[kind]) + broken)
+        if len(offers) > 1:
+            plugins = " and ".join(f"'{offer.plugin}'" for offer in offers)
+            raise InputError(f"the plugins {plugins} both offer the {KINDS[kind]} '{name}'")
+        return offers[0]
+
+    def defaults(self, kind: str) -> list[str]:
+        answers = self._manager.hook.harness_defaults()
+        return sorted({name for answer in answers for name in answer.get(kind, ())})

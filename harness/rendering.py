@@ -1,0 +1,44 @@
+"""Hands stored results to the report plugins."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from harness.options import Configured, Context, configure
+from harness.output import staging
+from harness.registry import Registry
+from harness.results import Results
+
+
+def render(
+    results: Results, reports: Iterable[Configured], registry: Registry, folder: Path
+) -> None:
+    sections = [
+        section
+        for component in registry.components("sections")
+        for section in component.load()(results)
+    ]
+    sections.sort(key=lambda section: section.order)
+    for each in reports:
+        each(results, sections, folder)
+
+
+def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
+    """Writes the reports of a finished run again, from its folder alone, and returns their paths.
+
+    No code that the folder names is run, so reports from a suite's local plugins are left out.
+    """
+    results, registry = Results.open(folder), Registry(plugins)
+    installed = {component.name for component in registry.components("reports")}
+    reports = [
+        configure("reports", entry, Context(registry, results.folder))
+        for entry in results.record["suite"]["reports"].values()
+        if entry["use"] in installed
+    ]
+    with staging(results.folder) as scratch:
+        render(results, reports, registry, scratch)
+        written = [each for each in sorted(scratch.rglob("*")) if each.is_file()]
+        paths = [results.folder / each.relative_to(scratch) for each in written]
+        for source, path in zip(written, paths, strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(path)
+    return paths

@@ -1,0 +1,52 @@
+"""The parts of a report, as data. Plugins describe sections; each report decides how they look."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    import pandas as pd
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Table:
+    """`formats` maps a column to a format spec such as `.1%`. Missing values show as a dash."""
+
+    title: str
+    rows: "pd.DataFrame"
+    formats: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`draw` fills an empty matplotlib figure of `size` inches, already in the report's style."""
+
+    title: str
+    draw: "Callable[[matplotlib.figure.Figure], None]"
+    size: tuple[float, float] = (5.2, 3.4)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """CHW pixels in [0, 1]."""
+
+    pixels: "NDArray[Any]"
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class ImageGrid:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Picture | None]]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A text block is a paragraph of plain text. Sections appear by rising `order`."""
+
+    title: str
+    blocks: Sequence[str | Table | Figure | ImageGrid]
+    order: int = 50

@@ -1,0 +1,13 @@
+"""The native gradient attacks."""
+
+from harness import hookimpl
+
+
+@hookimpl
+def harness_attacks() -> dict[str, str]:
+    return {"fgsm": "harness_attacks.fgsm:fgsm", "pgd": "harness_attacks.pgd:pgd"}
+
+
+@hookimpl
+def harness_defaults() -> dict[str, list[str]]:
+    return {"attacks": ["pgd"]}

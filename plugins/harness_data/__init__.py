@@ -1,0 +1,17 @@
+"""The built-in sources of images."""
+
+from harness import hookimpl
+
+
+@hookimpl
+def harness_datasets() -> dict[str, str]:
+    return {
+        "digits": "harness_data.digits:digits",
+        "mnist": "harness_data.mnist:mnist",
+        "fashion-mnist": "harness_data.mnist:fashion_mnist",
+        "cifar10": "harness_data.cifar:cifar10",
+        "cifar100": "harness_data.cifar:cifar100",
+        "gtsrb": "harness_data.gtsrb:gtsrb",
+        "npz": "harness_data.npz:npz",
+        "folder": "harness_data.folder:folder",
+    }

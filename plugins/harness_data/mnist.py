@@ -1,0 +1,53 @@
+"""MNIST and Fashion-MNIST, in the IDX format."""
+
+import gzip
+import zlib
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness import Dataset, InputError, Split, SuitePath
+from harness_data.public import fetch, first_existing, root_or_default
+
+GARMENTS = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
+
+
+def mnist(*, root: SuitePath | None = None) -> Dataset:
+    """Handwritten digits, 28×28 (LeCun, Cortes and Burges)."""
+    return _dataset("MNIST", root_or_default(root), tuple("0123456789"))
+
+
+def fashion_mnist(*, root: SuitePath | None = None) -> Dataset:
+    """Ten kinds of clothing, 28×28 (Xiao, Rasul and Vollgraf)."""
+    return _dataset("FashionMNIST", root_or_default(root), GARMENTS)
+
+
+def _dataset(name: str, root: Path, class_names: tuple[str, ...]) -> Dataset:
+    def find(stem: str) -> Path | None:
+        spellings = (stem, stem.replace("-idx", ".idx"))
+        places = [
+            f"{folder}{each}" for folder in (f"{name}/raw/", "raw/", "") for each in spellings
+        ]
+        return first_existing(root, *(place + end for place in places for end in ("", ".gz")))
+
+    def split(prefix: str) -> Split:
+        stems = f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"
+        images, labels = (_read_idx(fetch(partial(find, stem), name, root)) for stem in stems)
+        return Split(images[:, None], labels)
+
+    return Dataset(partial(split, "t10k"), partial(split, "train"), class_names)
+
+
+def _read_idx(path: Path) -> NDArray[np.uint8]:
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
+        message = f"{path} is not a whole IDX file ({error}). Delete it to download it again"
+        raise InputError(message, option="root") from error

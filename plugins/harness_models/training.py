@@ -1,0 +1,136 @@
+"""The training loop of every built-in model."""
+
+import math
+import pickle
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from harness import Data, Fitting, Model, Number, Options, Split, has_fast_bfloat16
+from harness_models.objectives import LOSSES, Adversarial, Loss
+
+
+class Training(Options):
+    """AdamW under a one-cycle schedule. `shift`, `flip` and `noise` augment each image."""
+
+    epochs: PositiveInt = 5
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat = 0.005
+    weight_decay: NonNegativeFloat = 0.01
+    loss: Literal["cross-entropy", "reverse-cross-entropy"] = "cross-entropy"
+    shift: NonNegativeInt = 0
+    flip: bool = False
+    noise: Number = 0.0
+    adversarial: Adversarial | None = None
+
+
+DEFAULT_TRAINING = Training()
+
+
+def trainable(
+    network: nn.Module, data: Data, training: Training, preprocess: nn.Module | None = None
+) -> Model:
+    """The model that a builder returns to have `network` trained on the suite's data."""
+    whole = network if preprocess is None else nn.Sequential(preprocess, network)
+    return Model(network, preprocess, lambda fitting: fit(whole, data.train, training, fitting))
+
+
+def fit(
+    module: nn.Module, split: Split, training: Training, fitting: Fitting, loss: Loss | None = None
+) -> None:
+    """Trains `module` in place. `loss(outputs, labels)` replaces the one that `training` names.
+
+    An interrupted call goes on from its last epoch, and ends with the same weights.
+    """
+    split, loss = split.in_memory(), loss or LOSSES[training.loss]
+    device = next(module.parameters()).device
+    # A small set needs small batches to get enough steps.
+    batches = math.ceil(len(split) / (training.batch_size or (128 if len(split) > 5000 else 32)))
+    steps = training.epochs * batches
+    _prefer_channels_last(module, split.take([0, 0]).to(device))
+    weights = [each for each in module.parameters() if each.requires_grad]
+    optimizer = torch.optim.AdamW(weights, weight_decay=training.weight_decay, fused=True)
+    bfloat16 = has_fast_bfloat16(device) and math.prod(split.shape) >= 256
+    checkpoint = _Checkpoint(next(fitting.checkpoints), module, optimizer)
+    module.train()
+    order: tuple[Tensor, ...] = ()
+    for step in fitting.progress.track(range(checkpoint.restore(), steps), "Training"):
+        if step % batches == 0:
+            order = torch.randperm(len(split)).tensor_split(batches)
+        rows = order[step % batches].numpy()
+        images = _augmented(split.take(rows), training).to(device)
+        labels = torch.from_numpy(split.labels[rows]).to(device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
+            if training.adversarial:
+                value = training.adversarial.objective(module, loss, images, labels, step / steps)
+            else:
+                value = loss(module(images).float(), labels)
+        optimizer.zero_grad()
+        value.backward()
+        optimizer.param_groups[0]["lr"] = training.learning_rate * _one_cycle((step + 0.5) / steps)
+        optimizer.step()
+        if (step + 1) % batches == 0:
+            checkpoint.save(step + 1)
+    module.eval()
+
+
+def _one_cycle(share_done: float, peak: float = 0.2) -> float:
+    return min(share_done / peak, (1 - share_done) / (1 - peak))
+
+
+def _prefer_channels_last(module: Any, images: Tensor) -> None:
+    convolutions: list[Any] = [each for each in module.modules() if isinstance(each, nn.Conv2d)]
+    for each in convolutions:
+        each.to(memory_format=torch.channels_last)
+    try:
+        module.eval()(images)
+    except RuntimeError:  # It flattens with `.view`.
+        module.to(memory_format=torch.contiguous_format)
+
+
+def _augmented(images: Tensor, training: Training) -> Tensor:
+    count, _, height, width = images.shape
+    if training.flip:
+        images = torch.where(torch.rand(count, 1, 1, 1) < 0.5, images.flip(3), images)
+    if reach := training.shift:
+        padded = functional.pad(images, (reach,) * 4, mode="replicate")
+        down, across = torch.randint(2 * reach + 1, (2, count))
+        images = padded.unfold(2, height, 1).unfold(3, width, 1)[range(count), :, down, across]
+    if training.noise:
+        images = (images + training.noise * torch.randn_like(images)).clamp(0, 1)
+    return images
+
+
+class _Checkpoint:
+    def __init__(
+        self, path: Path | None, module: nn.Module, optimizer: torch.optim.Optimizer
+    ) -> None:
+        self._path, self._module, self._optimizer = path, module, optimizer
+        self._device = next(module.parameters()).device
+
+    def save(self, step: int) -> None:
+        if self._path is None:
+            return
+        gpus = torch.cuda.get_rng_state_all() if self._device.type == "cuda" else []
+        parts = self._module.state_dict(), self._optimizer.state_dict()
+        partial = self._path.with_suffix(".partial")
+        torch.save((step, *parts, torch.get_rng_state(), gpus), partial)
+        partial.replace(self._path)
+
+    def restore(self) -> int:
+        """The step to go on from."""
+        if self._path is None:
+            return 0
+        try:
+            step, weights, moments, cpu, gpus = torch.load(self._path, "cpu", weights_only=True)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+            return 0
+        self._module.load_state_dict(weights)
+        self._optimizer.load_state_dict(moments)
+        torch.set_rng_state(cpu)
+        torch.cuda.set_rng_state_all(gpus)
+        return int(step)

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import harness
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    """Tests share one cache, so that a model is trained once, and never touch the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HARNESS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder with data/ and checkpoints/."""
+    folder = os.environ.get("HARNESS_TEST_DATA")
+    if not folder or not Path(folder, "checkpoints").is_dir():
+        pytest.skip("HARNESS_TEST_DATA does not name the folder of real data and checkpoints")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a suite quietly into the test's folder. The page, which is slow, only on request."""
+
+    def run_suite(suite, *, page=False, **keywords):
+        with pytest.MonkeyPatch.context() as patch:
+            if not page:
+                patch.setattr("harness.runner.render", lambda *_: None)
+            return harness.run(suite, **{"out": tmp_path / "out", "progress": False, **keywords})
+
+    return run_suite
