@@ -65,6 +65,10 @@ class Steering:
             "channels_last": self._variant.channels_last,
         }
 
+    def forward(self, batch: Tensor) -> Tensor:
+        """One counted, differentiable pass over at most `batch_size` images."""
+        return self._variant(batch)
+
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """The outputs of one pass."""
