@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
 
@@ -40,20 +42,83 @@ def fold_batch_norm(module: nn.Module, run: Callable[[], object]) -> bool:
 
 
 def use_channels_last(module: nn.Module) -> bool:
+    """To be run under `MatchingLayouts`."""
     convolutions = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d)]
     for convolution in convolutions:
         convolution.to(memory_format=torch.channels_last)
+        if ThinStridedConv.suits(convolution):
+            convolution.__class__ = ThinStridedConv
     return bool(convolutions)
 
 
-class ViewAsReshape(TorchFunctionMode):
-    """Lets a model that flattens with `.view` run on channels-last activations."""
+class MatchingLayouts(TorchFunctionMode):
+    """Smooths the two places where the layout changes: the first convolution, and flattening.
+
+    There the gradient comes back in the other layout, which makes the next elementwise step up to
+    25 times as slow, and `.view` refuses channels-last activations.
+    """
+
+    EDGES = frozenset(
+        [torch.conv2d, torch.flatten, Tensor.flatten, Tensor.reshape, Tensor.view, Tensor.mean]
+    )
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        chosen = Tensor.reshape if function is Tensor.view else function
-        return chosen(*args, **(kwargs or {}))
+        if function in self.EDGES and args and args[0].ndim == 4:
+            function = Tensor.reshape if function is Tensor.view else function
+            if args[0].requires_grad:
+                layout = _layout(args[0])
+                args[0].register_hook(lambda gradient: gradient.contiguous(memory_format=layout))
+        return function(*args, **(kwargs or {}))
+
+
+def _layout(images: Tensor) -> torch.memory_format:
+    return torch.contiguous_format if images.is_contiguous() else torch.channels_last
+
+
+class ThinStridedConv(nn.Conv2d):
+    """A CPU is slow at the input gradient of a strided convolution with few input channels.
+
+    The same gradient is an unstrided convolution for each position within the stride, followed by
+    a pixel shuffle, and that takes half the time.
+    """
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        plain = layer.groups == 1 and layer.dilation == (1, 1) and layer.padding_mode == "zeros"
+        strided = layer.stride[0] == layer.stride[1] > 1
+        thin = layer.in_channels <= 16 and layer.weight.is_cpu
+        return type(layer) is nn.Conv2d and plain and strided and thin
+
+    def forward(self, input: Tensor) -> Tensor:
+        outputs: Tensor = _ShuffledGradient.apply(input, self)
+        return outputs
+
+    @cached_property
+    def reverse_weight(self) -> Tensor:
+        stride, (height, width) = self.stride[0], self.kernel_size
+        padded = functional.pad(self.weight.detach(), (0, -width % stride, 0, -height % stride))
+        phases = functional.pixel_unshuffle(padded.contiguous(), stride)
+        return phases.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
+
+
+class _ShuffledGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, layer: ThinStridedConv) -> Tensor:
+        context.layer, context.shape = layer, images.shape
+        return nn.Conv2d.forward(layer, images)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        layer, (height, width) = context.layer, context.shape[2:]
+        weight, (top, left) = layer.reverse_weight.to(gradient.dtype), layer.padding
+        phases = functional.conv2d(
+            gradient, weight, padding=[size - 1 for size in weight.shape[2:]]
+        )
+        padded = functional.pixel_shuffle(phases, layer.stride[0])
+        bottom, right = height + top - padded.shape[2], width + left - padded.shape[3]
+        return functional.pad(padded, (-left, right, -top, bottom)), None
 
 
 def use_bfloat16(module: nn.Module, last_layer: str | None, device: torch.device) -> bool:
@@ -68,7 +133,7 @@ def use_bfloat16(module: nn.Module, last_layer: str | None, device: torch.device
     layers = [
         layer
         for layer in module.modules()
-        if type(layer) in (nn.Conv2d, nn.Linear) and layer is not last
+        if type(layer) in (nn.Conv2d, ThinStridedConv, nn.Linear) and layer is not last
     ]
     for layer in layers:
         layer.bfloat16()

@@ -18,6 +18,8 @@ from harness.seeds import seeded
 WORTH_COPYING = 250_000
 RANDOM_MODEL_DRAWS = 8
 AGREEMENT_IMAGES = 8
+# Convolution kernels are compiled anew for each batch size, which can cost more than the pass.
+BATCH_MULTIPLE = 8
 
 Loss = Callable[..., Tensor]
 
@@ -27,14 +29,13 @@ class _Variant:
     model: Classifier
     folded: bool = False
     channels_last: bool = False
-    reshapes: bool = False
     bfloat16: bool = False
 
     def __call__(self, images: Tensor) -> Tensor:
         device = self.model.device.type
         with (
             torch.autocast(device, torch.bfloat16) if self.bfloat16 else nullcontext(),
-            speedups.ViewAsReshape() if self.reshapes else nullcontext(),
+            speedups.MatchingLayouts() if self.channels_last else nullcontext(),
         ):
             return self.model.forward(images)
 
@@ -67,12 +68,16 @@ class Steering:
 
     def forward(self, batch: Tensor) -> Tensor:
         """One counted, differentiable pass over at most `batch_size` images."""
-        return self._variant(batch)
+        count = len(batch)
+        filler = -count % BATCH_MULTIPLE
+        if not (self._variant.channels_last and filler and count > BATCH_MULTIPLE):
+            return self._variant(batch)
+        return self._variant(torch.cat([batch, batch[:filler].detach()]))[:count]
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """The outputs of one pass."""
-        return torch.cat([self._variant(batch) for batch in images.split(self.batch_size)])
+        return torch.cat([self.forward(batch) for batch in images.split(self.batch_size)])
 
     @torch.enable_grad()
     def gradient(self, images: Tensor, loss: Loss, *per_image: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,7 +89,7 @@ class Steering:
 
         def one_draw(batch: Tensor, *rows: Tensor) -> tuple[Tensor, Tensor]:
             batch = batch.detach().requires_grad_()
-            outputs = self._variant(batch)
+            outputs = self.forward(batch)
             return outputs.detach(), torch.autograd.grad(loss(outputs, *rows).sum(), batch)[0]
 
         def averaged(*batch: Tensor) -> tuple[Tensor, ...]:
@@ -118,11 +123,9 @@ class Steering:
             whole = model.but(module=module, layer=None)
             return speedups.fold_batch_norm(module, lambda: whole.predict(images[:2]))
 
-        kinds = {type(layer) for layer in model.module.modules()}
-        if nn.BatchNorm2d in kinds:
+        if any(isinstance(layer, nn.BatchNorm2d) for layer in model.module.modules()):
             attempt(fold, folded=True)
-        if nn.Conv2d in kinds and not attempt(speedups.use_channels_last, channels_last=True):
-            attempt(speedups.use_channels_last, channels_last=True, reshapes=True)
+        attempt(speedups.use_channels_last, channels_last=True)
         if bfloat16:
             last = model.profile.last_weighted_layer
             attempt(lambda module: speedups.use_bfloat16(module, last, model.device), bfloat16=True)

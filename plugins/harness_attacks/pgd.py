@@ -1,13 +1,22 @@
 """Projected gradient descent, after Madry et al."""
 
 import math
-from typing import Annotated
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Number, Steering, Task, attack, margin
+
+OPENING_STEPS = 10
+LONGEST_CIRCLE = 16
+
+
+class Step(NamedTuple):
+    size: float
+    opening: bool
 
 
 @attack()
@@ -19,51 +28,72 @@ def pgd(
     restarts: PositiveInt = 1,
     random_start: bool = True,
 ) -> Tensor:
-    """Projected gradient descent. An image stops as soon as it is broken."""
-    step = task.step_size(step_size, steps)
+    """Projected gradient descent. An image stops once it is broken or walks in a circle.
+
+    The opening steps climb the cross-entropy, which weighs every rival class, and shrink from eps
+    to their usual size. The rest climb the margin to the best rival. `step_size` fixes all sizes.
+    """
+    size, opening = task.step_size(step_size, steps), min(OPENING_STEPS, math.ceil(steps / 2))
+    first = step_size or max(size, task.eps)
+    schedule = [Step(first + (size - first) * count / opening, True) for count in range(opening)]
+    schedule += [Step(size, False)] * (steps - opening)
     steering, found = task.steering(), task.images.clone()
     rows = torch.arange(len(found), device=found.device)
-    for _ in range(restarts):
-        if len(rows):
-            rows = _descend(task, steering, found, rows, steps, step, random_start)
+    for restart in range(1, restarts + 1):
+        start = task.images[rows]
+        if random_start or restart > 1:
+            start = (start + task.norm.random(start, task.eps, task.generator)).clamp_(0, 1)
+        rows = _descend(task, steering, schedule, start, rows, found)
+        if restart < restarts:
+            rows = rows[~task.confirmed(found[rows], rows)]
+        if not len(rows):
+            break
     return found
+
+
+def _cross_entropy(outputs: Tensor, goals: Tensor, *, targeted: bool) -> Tensor:
+    """In a form with the same gradient direction that does not vanish on confident images."""
+    column = goals[:, None]
+    lead = outputs.gather(1, column)[:, 0] - outputs.scatter(1, column, -math.inf).logsumexp(1)
+    return lead if targeted else -lead
 
 
 def _descend(
     task: Task,
     steering: Steering,
-    found: Tensor,
+    schedule: list[Step],
+    images: Tensor,
     rows: Tensor,
-    steps: int,
-    step: float,
-    random_start: bool,
+    found: Tensor,
 ) -> Tensor:
-    """Writes each row's last image into `found`, and returns the rows that are not broken."""
-    norm, targeted = task.norm, task.targeted
-
-    def loss(outputs: Tensor, goals: Tensor) -> Tensor:
-        """Has the cross-entropy's gradient direction, and does not vanish on confident images."""
-        column = goals[:, None]
-        rivals = outputs.scatter(1, column, -math.inf).logsumexp(1)
-        lead = outputs.gather(1, column)[:, 0] - rivals
-        return lead if targeted else -lead
-
-    clean, goals = task.images[rows], task.goals[rows]
-    images = clean
-    if random_start:
-        images = (clean + norm.random(clean, task.eps, task.generator)).clamp_(0, 1)
-    for _ in range(steps):
+    """Writes each row's last image into `found`. Returns the rows not known to be broken."""
+    broken = torch.zeros(len(found), dtype=torch.bool, device=found.device)
+    started, clean, goals = rows, task.images[rows], task.goals[rows]
+    before = images.new_full((len(rows), LONGEST_CIRCLE), math.nan)
+    # An image's signature: far cheaper to keep and compare than the image.
+    mix = torch.empty_like(images[0]).normal_(generator=task.generator).flatten()
+    for step in schedule:
+        loss = partial(_cross_entropy if step.opening else margin, targeted=task.targeted)
         outputs, gradient = steering.gradient(images, loss, goals)
-        done = margin(outputs, goals, targeted=targeted) > 0
+        done = margin(outputs, goals, targeted=task.targeted) > 0
         if done.any():
-            done[done.clone()] = task.confirmed(images[done], rows[done])
+            broken[rows[done]] = task.confirmed(images[done], rows[done])
+            done = broken[rows]
+        delta = images - clean
+        if not (step.opening or task.model.random):
+            # Back where it has been, with the same step and loss, it can only repeat.
+            signature = (delta.flatten(1) @ mix)[:, None]
+            done |= ((signature - before).abs() < 1e-3 * step.size).any(1)
+            before = torch.cat([before[:, 1:], signature], 1)
+        if done.any():
             found[rows[done]] = images[done]
-            rows, clean, goals, images, gradient = (
-                each[~done] for each in (rows, clean, goals, images, gradient)
+            going = (~done).nonzero()[:, 0]
+            rows, clean, goals, delta, gradient, before = (
+                each[going] for each in (rows, clean, goals, delta, gradient, before)
             )
-            if not len(rows):
-                return rows
-        delta = (images - clean).add_(norm.steepest(gradient), alpha=step)
-        images = norm.project(delta, task.eps).add_(clean).clamp_(0, 1)
+        delta.add_(task.norm.steepest(gradient), alpha=step.size)
+        images = task.norm.project(delta, task.eps).add_(clean).clamp_(0, 1)
+        if not len(rows):
+            break
     found[rows] = images
-    return rows[~task.confirmed(images, rows)]
+    return started[~broken[started]]
