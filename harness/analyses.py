@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 import torch
@@ -45,7 +45,14 @@ class Probe:
     function: Callable[..., Mapping[str, Any]]
     arguments: Mapping[str, Any] = field(default_factory=dict)
     trial: Trial | None = None
-    scope: str = "sample"
+    scope: Literal["sample", "first", "data"] = "sample"
+
+
+class Replay(NamedTuple):
+    """A trial's adversarial images, judged on another model. They count in its worst case."""
+
+    trial: Trial
+    model: str
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,10 @@ class Analysis(Options):
 
     def probes(self, study: Study) -> Iterable[Probe]:
         """The work that needs a model. Raises `InputError` for options that do not fit."""
+        return ()
+
+    def replays(self, study: Study) -> Iterable[Replay]:
+        """Images to try on other models. Their figures arrive in the table `_replays`."""
         return ()
 
     def tables(self, results: Results, measured: Measured) -> Mapping[str, pd.DataFrame]:

@@ -82,6 +82,10 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         if each["failure"]:
             place = f"{each['model']}, {each['threat']}{budget}, {each['attack']}"
             failures.append(f"{place}: {each['failure']}")
+    for (trial, model), replays in plan.replays.items():
+        failure = ledger.failure_among(replays)
+        if failure and not ledger.failure_among([*plan.attacks[trial], *plan.clean[model]]):
+            failures.append(f"{model}, images of {trial.attack} on {trial.model}: {failure}")
     return {
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -93,6 +97,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         "data": {
             "samples": len(lineup.sample),
             "shape": list(lineup.data.shape),
+            "resizing": str(lineup.data.resize or ""),
             "class_names": lineup.class_names,
             "chunk_size": len(lineup.sample.chunks[0].labels),
             "kept_images": plan.kept_images,

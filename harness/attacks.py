@@ -1,8 +1,5 @@
 """What an attack declares about itself, and what it is given."""
 
-import importlib.util
-import shlex
-import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -12,7 +9,8 @@ from torch import Tensor
 
 from harness.classifier import Classifier
 from harness.data import Data
-from harness.errors import InputError, Skip
+from harness.errors import Skip
+from harness.extras import require
 from harness.judge import confirm
 from harness.norms import NORMS, Norm
 from harness.options import Configured
@@ -77,7 +75,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class AttackTraits:
-    norms: Collection[str] = tuple(NORMS)
+    norms: Collection[str] = ("linf", "l2")
     kind: Kind = "budgeted"
     goals: Collection[str] = ("untargeted", "targeted")
     gradient: bool = True
@@ -118,9 +116,7 @@ def attack_traits(configured: Configured) -> AttackTraits:
 
 def require_libraries(configured: Configured) -> None:
     for module, requirement in attack_traits(configured).requires.items():
-        if importlib.util.find_spec(module) is None:
-            command = shlex.join([sys.executable, "-m", "pip", "install", requirement])
-            raise InputError(f"{configured.name} needs {module}. Install it with: {command}")
+        require(module, requirement)
 
 
 def reason_to_skip(configured: Configured, setting: Setting) -> str | None:

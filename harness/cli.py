@@ -106,3 +106,16 @@ def report(
     with _exit_statuses(debug):
         for path in harness.report(folder):
             typer.echo(f"Report: {path.resolve()}")
+
+
+@app.command()
+def diff(
+    before: Annotated[Path, typer.Argument(metavar="DIR", help="The earlier run.")],
+    after: Annotated[Path, typer.Argument(metavar="DIR", help="The later run.")],
+    debug: Debug = False,
+) -> None:
+    """Compare two runs image by image. Exits 1 on a significant drop."""
+    with _exit_statuses(debug):
+        difference = harness.diff(before, after)
+    typer.echo(difference.text)
+    raise typer.Exit(difference.exit_status)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from harness.errors import InputError
 from harness.fingerprint import digest
+from harness.resizing import Resize, ResizedImages
 
 
 class Images(Protocol):
@@ -54,6 +55,9 @@ class Split:
         labels = new_labels[self.labels]
         return Split(self.images, labels[labels >= 0], self.rows[labels >= 0])
 
+    def resized(self, resize: Resize) -> "Split":
+        return Split(ResizedImages(self.images, resize), self.labels, self.rows)
+
     def in_memory(self) -> "Split":
         """The same split with lazy images read once, for work that passes over them often."""
         return Split(self.images[self.rows], self.labels)
@@ -86,6 +90,8 @@ class Dataset:
     class_names: tuple[str, ...] | None = None
     # True where the labels are only positions among the names that happened to be found.
     labelled_by_name: bool = False
+    # For a source whose images come in mixed sizes.
+    default_size: Resize | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,9 @@ class Data:
     test: Split
     read_train: Callable[[], Split] | None = None
     class_names: tuple[str, ...] | None = None
+    resize: Resize | None = None
+    # Positions in `test` of the whole sample, for attacks that need other images than those.
+    attacked: tuple[int, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:

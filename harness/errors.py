@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+MOST_NAMES = 60
+
 Key = tuple[str | int, ...]
 
 
@@ -31,7 +33,8 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> str:
     names = sorted(valid)
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    expected = f"Expected one of: {', '.join(names)}." if names else "None is expected here."
+    listed = ", ".join(names[:MOST_NAMES]) + (", …" if len(names) > MOST_NAMES else ".")
+    expected = f"Expected one of: {listed}" if names else "None is expected here."
     return f"unknown {what} '{name}'.{hint} {expected}"
 
 

@@ -6,6 +6,7 @@ parameters are its options.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pluggy
@@ -13,7 +14,18 @@ import pluggy
 hookspec = pluggy.HookspecMarker("harness")
 hookimpl = pluggy.HookimplMarker("harness")
 
-Offer = Mapping[str, str | Callable[..., Any]]
+
+@dataclass(frozen=True)
+class Lazy:
+    """A component made on demand, as from a table. `unavailable` says why it cannot be used."""
+
+    summary: str
+    load: Callable[[], Any]
+    unavailable: str | None = None
+
+
+Reference = str | Lazy | Callable[..., Any]
+Offer = Mapping[str, Reference]
 
 
 class Hooks:

@@ -66,11 +66,12 @@ def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
         raise Rejected(f"the attack returned pixels from {low:.4g} to {high:.4g}, outside [0, 1]")
     candidates = candidates.clamp(0, 1)
     origin = images.double()
-    delta = candidates - origin
+    delta = norm.denoised(candidates - origin)
+    candidates = (origin + delta).float()
     farthest = float(norm.size(delta).max())
     if farthest <= eps:
         return candidates
-    pixel_rounding = float(norm.size(torch.full_like(delta[:1], 2**-22)))
+    pixel_rounding = float(norm.size(norm.denoised(torch.full_like(delta[:1], 2**-22))))
     if farthest > eps * (1 + 1e-4) + pixel_rounding:
         raise Rejected(f"the attack moved an image by {farthest:.6g}, outside the budget {eps:.6g}")
     delta = norm.project(delta, eps)
@@ -96,7 +97,7 @@ def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, se
     return _as_arrays(
         prediction=scoring.mode(0).values,
         nan=(scoring == NO_CLASS).any(0),
-        holds=1 - _fooled(scoring, goals, targeted).float().mean(0),
+        holds=1 - _fooled(scoring, goals, targeted).double().mean(0),
         picking=1 - _fooled(picking, goals, targeted).float().mean(0),
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.results import Results
 from harness.wording import eps_text, percent
 
-NORM_SIGNS = {"linf": "L∞", "l2": "L2"}
+NORM_SIGNS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -11,7 +12,8 @@ from harness.errors import InputError
 from harness.models import BuiltModel, defense_traits, model_digest
 from harness.options import Configured
 from harness.progress import Progress
-from harness.sampling import Sample, keep_classes, open_data
+from harness.sampling import Sample
+from harness.sources import Sources, keep_classes
 from harness.store import Store
 from harness.suite import Suite
 
@@ -42,15 +44,18 @@ class Lineup:
 
     def _open(self, source: Configured) -> None:
         selection = self.suite.selection
-        everything, guessed_labels = open_data(source, selection)
-        self.data = everything
-        if selection.classes is not None:
-            self.data = keep_classes(everything, selection.classes, renumber=True)
-        self._build()
+        sources = Sources(source, selection)
+        everything = sources.data()
+        self._build(everything)
+        asked = [self._asked_by_models(what) for what in ("class_names", "image_size")]
+        if any(asked):
+            everything = sources.data(*asked)
+            self._build(everything)
+        self._count_classes()
         if selection.classes is not None and self.classes > self.data.classes:
             # The models know more classes than were kept, so the labels stay their own.
             self.data = keep_classes(everything, selection.classes, renumber=False)
-        if guessed_labels and self.classes not in (0, self.data.classes):
+        if sources.order_is_guessed and self.classes not in (0, self.data.classes):
             raise InputError(
                 f"the folders name {self.data.classes} classes and the models have {self.classes}, "
                 "so the labels would shift. List the models' classes in order in data.class_names"
@@ -61,16 +66,29 @@ class Lineup:
                 f"{self.classes} outputs, for the classes 0 to {self.classes - 1}"
             )
         self.sample = Sample(self.data.test, selection, self.suite.seed)
+        self.data = replace(self.data, attacked=tuple(self.sample.indices.tolist()))
         self.is_open = self.classes > 0
 
-    def _build(self) -> None:
-        suite = self.suite
+    def _build(self, everything: Data) -> None:
+        """Builds the models for this data. A pretrained one that exists already is kept."""
+        suite, wanted = self.suite, self.suite.selection.classes
+        self.data = (
+            everything if wanted is None else keep_classes(everything, wanted, renumber=True)
+        )
         for name, entry in suite.models.items():
             with suite.file.blame(*suite.origins["models", name]):
-                if entry.builder:
+                if entry.builder and (name not in self._built or self._built[name].model.fit):
                     self._built[name] = BuiltModel(
                         entry.builder, self.data, suite.seed, self.device
                     )
+
+    def _asked_by_models(self, what: str) -> Any:
+        """All models see the same images, so where they differ, the first one's wish holds."""
+        wishes = (getattr(built.model, what) for built in self._built.values())
+        return next(filter(None, wishes), None)
+
+    def _count_classes(self) -> None:
+        suite = self.suite
         with ExitStack() as loans:
             counts = {name: model.classes for name, model in self.classifiers(loans).items()}
         for name, count in counts.items():

@@ -18,6 +18,7 @@ from harness.fingerprint import code_digest, digest, library_digest
 from harness.inspection import inspected
 from harness.options import Configured
 from harness.progress import Progress
+from harness.resizing import Resize
 from harness.seeds import derive_seed, seeded
 from harness.store import Store
 
@@ -39,11 +40,15 @@ class Model:
 
     `preprocess` runs before `network`, whose layers keep their own names. `fit` trains `network`
     in place, on its device, with the global generators seeded; its result is cached.
+    A pretrained model may name its classes, each with comma-separated aliases that folders may go
+    by, and the `image_size` that the data should be resized to.
     """
 
     network: nn.Module
     preprocess: nn.Module | None = None
     fit: Callable[[Fitting], None] | None = None
+    class_names: tuple[str, ...] | None = None
+    image_size: Resize | None = None
 
 
 @dataclass(frozen=True)

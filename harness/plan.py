@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.analyses import Analysis, Probe, Study
+from harness.analyses import Analysis, Probe, Replay, Study
 from harness.attacks import Setting, attack_traits, reason_to_skip
 from harness.classifier import Classifier
 from harness.fingerprint import code_digest, digest
 from harness.lineup import Contender, Lineup
 from harness.norms import NORMS
 from harness.results import Trial
-from harness.units import AttackUnit, Bench, CleanUnit, ProbeUnit, Unit
+from harness.units import AttackUnit, Bench, CleanUnit, ProbeUnit, ReplayUnit, Unit
 
 KEPT_IMAGE_BYTES = 200 * 2**20
 GALLERY_IMAGES = 32
@@ -32,6 +32,7 @@ class Outline:
     trials: list[Trial] = field(default_factory=list)
     skipped: dict[Pairing, str] = field(default_factory=dict)
     probes: dict[str, list[Probe]] = field(default_factory=dict)
+    replays: list[Replay] = field(default_factory=list)
 
 
 def outline(lineup: Lineup, models: Mapping[str, Classifier]) -> Outline:
@@ -49,6 +50,7 @@ def outline(lineup: Lineup, models: Mapping[str, Classifier]) -> Outline:
         with suite.file.blame(*suite.origins["analyses", name]):
             assert isinstance(analysis.options, Analysis)
             found.probes[name] = list(analysis.options.probes(study))
+            found.replays += analysis.options.replays(study)
     return found
 
 
@@ -91,6 +93,15 @@ class Plan:
             for name, model in models.items()
         }
         self.attacks = {trial: list(self._attack_units(trial)) for trial in self.outline.trials}
+        self.replays = {
+            replay: [
+                ReplayUnit(bench=bench, model=clean.model, clean=clean, source=source)
+                for clean, source in zip(
+                    self.clean[replay.model], self.attacks[replay.trial], strict=True
+                )
+            ]
+            for replay in self.outline.replays
+        }
         self.probes: dict[str, dict[Hashable, list[ProbeUnit]]] = {
             name: {probe.label: list(self._probe_units(probe)) for probe in probes}
             for name, probes in self.outline.probes.items()
@@ -131,10 +142,9 @@ class Plan:
         Attacks go chunk by chunk, which reads each chunk once, keeps the budgets of one search
         together, and makes the first chunk a fair guide to the time left.
         """
+        chunked = *self.clean.values(), *self.attacks.values(), *self.replays.values()
         units: list[Unit] = [
-            unit
-            for same_chunk in zip(*self.clean.values(), *self.attacks.values(), strict=True)
-            for unit in same_chunk
+            unit for same_chunk in zip(*chunked, strict=True) for unit in same_chunk
         ]
         units += [
             unit for probes in self.probes.values() for each in probes.values() for unit in each

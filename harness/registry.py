@@ -5,7 +5,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import pluggy
 
 from harness.errors import InputError, describe, unknown
-from harness.hookspecs import Hooks
+from harness.hookspecs import Hooks, Lazy, Reference
 
 KINDS = {
     "datasets": "dataset",
@@ -31,13 +31,18 @@ KINDS = {
 class Component:
     name: str
     plugin: str
-    reference: str | Callable[..., Any]
+    reference: Reference
 
     def load(self) -> Any:
-        if not isinstance(self.reference, str):
-            return self.reference
+        reference = self.reference
+        if isinstance(reference, Lazy) and reference.unavailable:
+            raise InputError(f"{self.name} cannot be used: {reference.unavailable}")
         try:
-            return pkgutil.resolve_name(self.reference)
+            if isinstance(reference, Lazy):
+                return reference.load()
+            return pkgutil.resolve_name(reference) if isinstance(reference, str) else reference
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"the plugin '{self.plugin}' failed to load '{self.name}': {describe(error)}"
@@ -46,6 +51,9 @@ class Component:
     @property
     def summary(self) -> str:
         """The first line of the docstring, read from the source so that nothing is imported."""
+        if isinstance(self.reference, Lazy):
+            reason = self.reference.unavailable
+            return f"Unavailable: {reason}" if reason else self.reference.summary
         if not isinstance(self.reference, str):
             return (inspect.getdoc(self.reference) or "").partition("\n")[0]
         module, _, name = self.reference.partition(":")

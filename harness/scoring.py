@@ -34,6 +34,7 @@ def worst_of(scores: Sequence[Arrays]) -> Arrays:
     chosen = {name: np.take_along_axis(each, worst, 0)[0] for name, each in stacked.items()}
     # A minimal attack may have found an image past this budget, and any success may survive 8 bits.
     chosen |= {name: stacked[name].min(0) for name in ("distance", "l2")}
+    chosen["psnr"] = np.fmax.reduce(stacked["psnr"])
     return chosen | {"survives_8bit": (stacked["survives_8bit"] & stacked["success"]).any(0)}
 
 

@@ -33,6 +33,7 @@ class Selection(Options):
     samples: PositiveInt | None = None
     select: Literal["random", "first"] = "random"
     train: Source | None = None
+    size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     classes: Any = None
     class_names: tuple[str, ...] | None = None
 

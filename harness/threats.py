@@ -32,7 +32,7 @@ def _as_typed(eps: float) -> float:
 
 
 class Threat(Options):
-    norm: Literal["linf", "l2"]
+    norm: Literal["linf", "l2", "l1", "l0"]
     eps: tuple[Budget, ...]
     target: Literal["random", "next"] | None = None
 
@@ -44,7 +44,7 @@ class Threat(Options):
     @classmethod
     def _any_spelling(cls, norm: Any) -> str:
         spelt = str(norm).lower().replace("∞", "inf").replace("_", "").replace("-", "")
-        return {"inf": "linf", "2": "l2"}.get(spelt, spelt)
+        return {"inf": "linf", "2": "l2", "1": "l1", "0": "l0"}.get(spelt, spelt)
 
     @field_validator("eps", mode="before")
     @classmethod
@@ -63,4 +63,6 @@ class Threat(Options):
                 f"pixels are in [0, 1], so an L∞ budget is at most 1, found {max(eps):g}. "
                 f"Did you mean {max(eps):g}/255?"
             )
+        if info.data.get("norm") == "l0" and any(budget % 1 for budget in eps):
+            raise ValueError("an L0 budget counts pixels, so expected whole numbers")
         return tuple(sorted(set(eps)))

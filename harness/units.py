@@ -23,7 +23,7 @@ from harness.norms import Norm
 from harness.options import Configured
 from harness.sampling import Chunk
 from harness.seeds import derive_seed, seeded
-from harness.store import Record, Store
+from harness.store import Arrays, Record, Store
 
 Outcome = tuple[Record, NDArray[np.float32] | None]
 
@@ -124,11 +124,13 @@ class AttackUnit(Unit):
 
     def identity(self) -> object:
         data = self.bench.data_fingerprint if self.traits.reads_data else None
+        if data and not self.bench.data.has_train:
+            data = digest(data, self.bench.data.attacked)
         libraries = [library_digest(module) for module in self.traits.requires]
         return "attack", self.attack, libraries, data, self.norm.name, self.eps, self.targets
 
     def compute(self) -> Outcome:
-        bench, chunk, model = self.bench, self.clean.chunk, self.model.classifier
+        bench, chunk = self.bench, self.clean.chunk
         images = bench.images(chunk)
         clean = bench.records[self.clean.key].arrays
         rows = bench.tensor(np.flatnonzero(clean["holds"] + clean["picking"]))
@@ -142,16 +144,20 @@ class AttackUnit(Unit):
             else:
                 proposed, facts = self._search(images, rows)
             candidates[rows] = admit(proposed, images[rows], self.norm, self.eps)
-        arrays = judge(
-            model,
-            images,
+        return Record(self.judged(candidates, self.clean), facts), candidates.cpu().numpy()
+
+    def judged(self, candidates: Tensor, clean: CleanUnit) -> Arrays:
+        """The verdict on this unit's candidates by the model of `clean`."""
+        bench, chunk = self.bench, clean.chunk
+        return judge(
+            clean.model.classifier,
+            bench.images(chunk),
             candidates,
             bench.tensor(chunk.labels if self.targets is None else self.targets),
             targeted=self.targets is not None,
             norm=self.norm,
-            seed=self.clean.draws_seed,
+            seed=clean.draws_seed,
         )
-        return Record(arrays, facts), candidates.cpu().numpy()
 
     def _search(self, images: Tensor, rows: Tensor) -> tuple[Any, dict[str, Any]]:
         bench, chunk, model = self.bench, self.clean.chunk, self.model.classifier
@@ -176,6 +182,25 @@ class AttackUnit(Unit):
             torch.cuda.synchronize(bench.device)
         seconds = time.perf_counter() - start
         return proposed, {**vars(model.cost), "seconds": seconds, "notes": task.notes}
+
+
+@dataclass(eq=False, kw_only=True)
+class ReplayUnit(Unit):
+    """Judges the images that an attack made for another model."""
+
+    clean: CleanUnit
+    source: AttackUnit
+
+    def __post_init__(self) -> None:
+        self.needs = (self.clean, self.source)
+        self.source.keeps_images = True
+
+    def identity(self) -> object:
+        return "replay"
+
+    def compute(self) -> Outcome:
+        candidates = self.bench.tensor(self.bench.store.load_images(self.source.key))
+        return Record(self.source.judged(candidates, self.clean), {}), None
 
 
 @dataclass(eq=False, kw_only=True)

@@ -4,8 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from pydantic import PositiveInt
-
 from harness import Dataset, ExistingPath, InputError, Split
 from harness_data.image_files import ImageFiles, is_image
 
@@ -15,7 +13,6 @@ TEST_FOLDERS = ("test", "val", "valid", "validation")
 def folder(
     *,
     path: ExistingPath,
-    size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None,
     channels: Literal[1, 3] | None = None,
 ) -> Dataset:
     """Image files as CLASS/*, or as train/CLASS/* and test/CLASS/*."""
@@ -40,8 +37,7 @@ def folder(
         if not files:
             raise InputError(f"expected images as CLASS/* in {top}, found none", option="path")
         paths, numbers = zip(*files, strict=True)
-        shape = (size, size) if isinstance(size, int) else size
-        return Split(ImageFiles(paths, shape, channels), numbers)
+        return Split(ImageFiles(paths, channels), numbers)
 
     return Dataset(
         test=partial(split, test),

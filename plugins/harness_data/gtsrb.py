@@ -5,9 +5,7 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from pydantic import PositiveInt
-
-from harness import Dataset, InputError, Split, SuitePath, cache_folder, describe
+from harness import Dataset, InputError, Resize, Split, SuitePath, cache_folder, describe
 from harness_data.image_files import ImageFiles
 from harness_data.public import fetch, first_existing, root_or_default
 
@@ -24,7 +22,7 @@ SIGNS = (
 PREFIXES = ("gtsrb/GTSRB/", "gtsrb/", "GTSRB/", "")
 
 
-def gtsrb(*, root: SuitePath | None = None, size: PositiveInt = 32) -> Dataset:
+def gtsrb(*, root: SuitePath | None = None) -> Dataset:
     """43 kinds of traffic sign, resized to 32×32 (Stallkamp et al.)."""
     top = root_or_default(root)
 
@@ -32,9 +30,11 @@ def gtsrb(*, root: SuitePath | None = None, size: PositiveInt = 32) -> Dataset:
         find = _test_files if name == "test" else _training_files
         files = fetch(lambda: find(top) or find(_unpacked(top)), "GTSRB", top, split=name)
         paths, labels = zip(*files, strict=True)
-        return Split(ImageFiles(paths, (size, size), channels=3), labels)
+        return Split(ImageFiles(paths, channels=3), labels)
 
-    return Dataset(partial(split, "test"), partial(split, "train"), SIGNS)
+    return Dataset(
+        partial(split, "test"), partial(split, "train"), SIGNS, default_size=Resize((32, 32))
+    )
 
 
 def _locate(root: Path, *names: str) -> Path | None:

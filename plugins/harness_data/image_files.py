@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from harness import InputError, describe
+from harness import InputError, describe, stack_images
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B"}
@@ -24,40 +24,35 @@ def is_image(path: Path) -> bool:
 class ImageFiles:
     """Images are grey only if `channels` says so, or if every one of a spread of them is."""
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        size: tuple[int, int] | None = None,
-        channels: int | None = None,
-    ) -> None:
-        self._paths, self._size, self._converts = paths, size, channels is not None
+    def __init__(self, paths: Sequence[Path], channels: int | None = None) -> None:
+        self._paths, self._converts = paths, channels is not None
         if channels is None:
             spread = paths[:: 1 + len(paths) // IMAGES_SEEN_FOR_COLOUR]
             channels = 1 if all(_open(path).mode in GREY_MODES for path in spread) else 3
-        self.shape = (len(paths), channels, *(size or _open(paths[0]).size[::-1]))
+        self.shape = (len(paths), channels, *_open(paths[0]).size[::-1])
 
     def __getitem__(self, indices: NDArray[np.int64]) -> NDArray[Any]:
-        images = [self._read(self._paths[index]) for index in indices]
-        if any(image.dtype != np.uint8 for image in images):
-            images = [each / np.float32(255) if each.dtype == np.uint8 else each for each in images]
-        return np.stack(images) if images else np.empty((0, *self.shape[1:]), np.uint8)
+        images = [self.one(index) for index in indices]
+        for index, image in zip(indices, images, strict=True):
+            if image.shape != self.shape[1:]:
+                found, first = ("×".join(map(str, each[-2:])) for each in (image.shape, self.shape))
+                raise InputError(
+                    f"{self._paths[index]} is {found}, where {self._paths[0]} is {first}. "
+                    "Set data.size to resize all images"
+                )
+        return stack_images(images, self.shape[1:])
 
-    def _read(self, path: Path) -> NDArray[Any]:
-        image, (_, channels, height, width) = _open(path), self.shape
+    def one(self, index: int) -> NDArray[Any]:
+        """One image at its own size. Transparency is dropped, and 16 bits become float32."""
+        path, channels = self._paths[index], self.shape[1]
+        image = _open(path)
         if channels == 1 and image.mode not in GREY_MODES and not self._converts:
             raise InputError(f"{path} is in colour among grey images. Set channels to 1 or 3")
         deep = image.mode.startswith("I")
         image = image.convert("F" if deep else "L" if channels == 1 else "RGB")
-        if image.size != (width, height):
-            if self._size is None:
-                raise InputError(
-                    f"{path} is {image.height}×{image.width}, where {self._paths[0].name} is "
-                    f"{height}×{width}. Set size to resize all images"
-                )
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
-        pixels = np.asarray(image).reshape(height, width, -1).transpose(2, 0, 1)
+        pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
         pixels = (pixels / np.float32(65535)).clip(0, 1) if deep else pixels
-        return np.broadcast_to(pixels, self.shape[1:])
+        return np.broadcast_to(pixels, (channels, image.height, image.width))
 
     @cached_property
     def fingerprint(self) -> str:
