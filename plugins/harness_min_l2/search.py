@@ -1,0 +1,142 @@
+"""`min-l2`: choose a class, walk its boundary on the fast copy, and land on the real model."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from harness import NORMS, Steering, Task, attack, margin, round_to_8_bits
+from harness_ecoc.api import onto_boundary
+from harness_min_l2.scores import Scores
+from harness_min_l2.walk import Step, Walk
+
+L2 = NORMS["l2"]
+FIRST_SHRINK, LAST_SHRINK = 0.4, 0.01
+# The noise's length at the start, as a multiple of the perturbation's.
+BLUR = 3.0
+MOMENTUM = 0.7
+LANDING_STEPS = 30
+AUDITION_STEPS = 6
+RANDOM_STARTS = 64
+
+
+@attack(norms=("l2",), kind="minimal")
+def min_l2(
+    task: Task, *, steps: PositiveInt = 100, rivals: PositiveInt = 9, eight_bit: bool = False
+) -> Tensor:
+    """The smallest L2 perturbation that it can find, with nothing to tune.
+
+    Without a target, a few steps toward each of the nearest `rivals` pick the class to go for.
+    With `eight_bit` the images have 8-bit pixels, so they stay adversarial when saved.
+    """
+    scores = Scores.of(task.model, task.images)
+    view = scores.logits.view
+    snap = round_to_8_bits if eight_bit else torch.clone
+    search = _Search(task, scores, task.steering(view), task.steering(view, copy=False), snap)
+    rows = torch.arange(len(task.images), device=task.images.device)
+    raised = search.nearest_rivals(rows, rivals) if task.targets is None else task.targets
+    found, won = search.run(search.walk(rows, task.images, raised), steps)
+    task.notes["restarted"] = int((~won).sum())
+    if not won.all():
+        search.restart(rows[~won], found, steps)
+    return found
+
+
+@dataclass(frozen=True)
+class _Search:
+    task: Task
+    scores: Scores
+    fast: Steering
+    exact: Steering
+    snap: Callable[[Tensor], Tensor]
+
+    def walk(self, rows: Tensor, images: Tensor, raised: Tensor) -> Walk:
+        goals = functional.one_hot(self.task.goals[rows], self.task.model.classes).bool()
+        beaten = ~goals if self.task.targeted else goals
+        return Walk.start(rows, self.task.images[rows], images, raised, beaten)
+
+    def nearest_rivals(self, rows: Tensor, count: int) -> Tensor:
+        """The class with the second best score is often not the one with the nearest boundary."""
+        task = self.task
+        rivals = self.scores.logits.nearest_wrong(self.fast(task.images), task.labels, count)
+        lengths = []
+        for rival in rivals.T:
+            walk = self.walk(rows, task.images, rival)
+            for step in range(AUDITION_STEPS):
+                softness = max(0.0, 1 - 2 * step / AUDITION_STEPS)
+                shrink = FIRST_SHRINK * (step < AUDITION_STEPS - 1)
+                walk.advance(
+                    self.fast, self.scores, Step(shrink, 3, 0, 0, softness, 1), walk.images
+                )
+            stuck = walk.length == 0
+            lengths.append(walk.length.masked_fill(stuck, math.inf))
+        return rivals[rows, torch.stack(lengths).argmin(0)]
+
+    def run(self, walk: Walk, steps: int) -> tuple[Tensor, Tensor]:
+        self._descend(walk, steps)
+        return onto_boundary(
+            walk.clean, self._land(walk), walk.rows, self.task.confirmed, self.snap
+        )
+
+    def restart(self, rows: Tensor, found: Tensor, steps: int) -> None:
+        """Where the gradient led nowhere, comes from the other side: an image that already wins."""
+        task = self.task
+        noise = task.images.new_empty(RANDOM_STARTS, *task.images.shape[1:])
+        pool = self.snap(torch.cat([task.images, noise.uniform_(generator=task.generator)]))
+        decisions = task.model.predict(pool).argmax(1)
+        wins = (decisions == task.goals[rows, None]) == task.targeted
+        distances = torch.cdist(task.images[rows].flatten(1), pool.flatten(1))
+        nearest = distances.masked_fill(~wins, math.inf).argmin(1)[wins.any(1)]
+        rows = rows[wins.any(1)]
+        if not len(rows):
+            return
+        clean = task.images[rows]
+        start, started = onto_boundary(clean, pool[nearest], rows, task.confirmed, self.snap)
+        end, won = self.run(self.walk(rows, start, decisions[nearest]), steps)
+        better = won & (~started | (L2.size(end - clean) < L2.size(start - clean)))
+        found[rows] = torch.where(better.view(-1, 1, 1, 1), end, start)
+
+    def _descend(self, walk: Walk, steps: int) -> None:
+        """Gradients come from noisy copies of the image, in opposite pairs, under fading noise.
+
+        That smooths the creases of a ReLU network, in which an exact gradient gets caught.
+        """
+        noise = torch.empty_like(walk.clean)
+        for count in range(steps):
+            done = count / max(1, steps - 1)
+            left = (1 + math.cos(math.pi * done)) / 2
+            shrink = LAST_SHRINK + (FIRST_SHRINK - LAST_SHRINK) * left
+            step = Step(
+                shrink=shrink,
+                reach=5 * shrink,
+                overshoot=0.0,
+                momentum=MOMENTUM,
+                softness=max(0.0, 1 - 2 * done),
+                spread=0.1 + 2 * (1 - done) ** 2,
+            )
+            at = walk.images
+            if blur := BLUR * max(0.0, 1 - done / 0.85) ** 2:
+                noise = noise.neg_() if count % 2 else noise.normal_(generator=self.task.generator)
+                deviation = walk.length * (blur / math.sqrt(noise[0].numel()))
+                at = torch.addcmul(at, noise, deviation.view(-1, 1, 1, 1))
+            walk.advance(self.fast, self.scores, step, at)
+
+    def _land(self, walk: Walk) -> Tensor:
+        """Aims ever farther past the real model's boundary, until each image is across."""
+        task, landed = self.task, walk.images.clone()
+        going = torch.arange(len(landed), device=landed.device)
+        for count in range(LANDING_STEPS):
+            overshoot = 5e-4 * 1.3**count
+            at = self.snap(walk.images)
+            step = Step(0.0, 0.05 + 2 * overshoot, overshoot, 0.3, 0.0, 0.1)
+            outputs = walk.advance(self.exact, self.scores, step, at)
+            across = margin(self.scores(outputs), task.goals[walk.rows], targeted=task.targeted) > 0
+            landed[going] = at
+            walk, going = walk.only(~across), going[~across]
+            if not len(going):
+                break
+        return landed
