@@ -1,0 +1,121 @@
+"""The Square attack (Andriushchenko et al., 2020): a random search that needs only outputs."""
+
+import bisect
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from harness import Task, attack
+from harness_strongest.ascent import inside
+from harness_strongest.guides import Gauge, probes_for
+from harness_strongest.standings import Standings
+
+# The paper halves the window's area at these points of a run of 10,000 queries.
+HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+
+
+@attack(norms=["linf", "l2"], gradient=False)
+def square(
+    task: Task, *, steps: PositiveInt = 5000, area: Annotated[float, Field(gt=0, le=1)] = 0.8
+) -> Tensor:
+    """Gradient-free random search over square windows. `area` is the first window's share."""
+    standings = Standings(task, Gauge(task, probes_for(task)))
+    standings.stage = "square"
+    search(standings, standings.nearest(), steps, area)
+    return standings.best
+
+
+def search(standings: Standings, rows: Tensor, steps: int, area: float = 0.8) -> Tensor:
+    """Searches from a fresh start, and returns the margin that each row reached."""
+    task, gauge = standings.task, standings.gauge
+    start, propose = (_stripes, _flip) if task.norm.name == "linf" else (_bumps, _move_mass)
+    height, width = task.images.shape[2:]
+    corners = _uniform(task, steps, 4).tolist()
+
+    everyone, places = rows, torch.arange(len(rows), device=rows.device)
+    clean, goals = task.images[rows], task.goals[rows]
+    best = inside(task, clean, clean + start(task, clean), task.eps)
+    found, best_margins = best.clone(), torch.full_like(goals, -math.inf, dtype=best.dtype)
+
+    for index, corner in enumerate(corners):
+        share = area / 2 ** bisect.bisect_left(HALVINGS, index * 10_000 / steps)
+        side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
+        candidates = propose(task, clean, best, side, corner) if index else best
+        margins = gauge.scores.margin(gauge.outputs(candidates), goals, task.targeted)
+        # A tie is accepted, so that the search can cross a plateau.
+        best = torch.where((margins >= best_margins).view(-1, 1, 1, 1), candidates, best)
+        best_margins = best_margins.maximum(margins)
+        if (won := margins >= 0).any():
+            standings.claim(rows[won], candidates[won])
+            found[places] = best
+            keep = ~standings.broken[rows]
+            rows, places, clean, goals, best, best_margins = (
+                each[keep] for each in (rows, places, clean, goals, best, best_margins)
+            )
+            if not len(rows):
+                break
+    found[places] = best
+    return standings.offer(everyone, found)
+
+
+def _uniform(task: Task, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=task.generator, device=task.images.device)
+
+
+def _signs(task: Task, *shape: int) -> Tensor:
+    return torch.where(_uniform(task, *shape) < 0.5, -1.0, 1.0)
+
+
+def _window(images: Tensor, side: int, down: float, across: float) -> Tensor:
+    top, left = int(down * (images.shape[2] - side + 1)), int(across * (images.shape[3] - side + 1))
+    return images[..., top : top + side, left : left + side]
+
+
+def _stripes(task: Task, clean: Tensor) -> Tensor:
+    count, channels, _, width = clean.shape
+    return task.eps * _signs(task, count, channels, 1, width)
+
+
+def _flip(task: Task, clean: Tensor, best: Tensor, side: int, corner: list[float]) -> Tensor:
+    """Pushes a window to one end of the budget per channel, or the other if already there."""
+    candidates = best.clone()
+    window, origin = _window(candidates, side, *corner[:2]), _window(clean, side, *corner[:2])
+    push = task.eps * _signs(task, *clean.shape[:2], 1, 1)
+    unchanged = ((origin + push).clamp_(0, 1) - window).abs_().amax((1, 2, 3), keepdim=True) < 1e-6
+    window.copy_((origin + torch.where(unchanged, -push, push)).clamp_(0, 1))
+    return candidates
+
+
+def _bump(task: Task, side: int, upright: bool) -> Tensor:
+    """A window of length 1 with a peak in one half and a pit in the other."""
+    places = torch.arange(side, device=task.images.device) - (side - 1) / 2
+    rings = torch.maximum((places[:, None].abs() - side / 4).abs(), places.abs())
+    shape = torch.where(places[:, None] < 0, 1.0, -1.0) / (1 + rings) ** 2
+    unit: Tensor = (shape if upright else shape.T) / shape.norm()
+    return unit
+
+
+def _bumps(task: Task, clean: Tensor) -> Tensor:
+    count, channels, height, width = clean.shape
+    side = max(min(height, width) // 5, 1)
+    signs = _signs(task, count, channels, -(-height // side), -(-width // side))
+    tiled = torch.kron(signs, _bump(task, side, upright=True))[..., :height, :width]
+    return task.eps * task.norm.steepest(tiled)
+
+
+def _move_mass(task: Task, clean: Tensor, best: Tensor, side: int, corner: list[float]) -> Tensor:
+    """Empties one window, and spends its share of the budget and any that is unused in another."""
+    side = min(max(side, 3), *clean.shape[2:])
+    delta = best - clean
+    window = _window(delta, side, *corner[:2])
+    bump = _bump(task, side, upright=corner[0] * 1000 % 1 < 0.5)
+    old = window / window.norm(dim=(2, 3), keepdim=True).clamp(min=1e-12)
+    shape = task.norm.steepest(old + bump * _signs(task, *clean.shape[:2], 1, 1))
+    _window(delta, side, *corner[2:]).zero_()
+    window.zero_()
+    free = (task.eps**2 - task.norm.size(delta) ** 2).clamp(min=0).sqrt()
+    window.copy_(shape * free.view(-1, 1, 1, 1))
+    return inside(task, clean, clean + delta, task.eps)
