@@ -1,8 +1,10 @@
 """Attacks from the Adversarial Robustness Toolbox."""
 
-from harness import hookimpl
+from harness import Lazy, hookimpl
+from harness_art.table import ART
+from harness_libraries.api import offer
 
 
 @hookimpl
-def harness_attacks() -> dict[str, str]:
-    return {f"art.{name}": f"harness_art.attacks:{name}" for name in ("fgsm", "pgd", "cw")}
+def harness_attacks() -> dict[str, Lazy]:
+    return offer(ART)

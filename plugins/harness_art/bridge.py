@@ -1,31 +1,79 @@
-"""Runs an ART attack under this project's conventions."""
+"""Builds ART's estimator and attacks around a task's model."""
 
-import math
+import logging
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from harness import Task
 
-REQUIRES = {"art": "adversarial-robustness-toolbox>=1.20"}
-ART_NORMS = {"linf": math.inf, "l2": 2}
+
+@cache
+def evasion() -> ModuleType:
+    """ART's attacks. Left to itself, the import would close every log handler of the program."""
+    with mock.patch("logging.config.dictConfig"):
+        from art.attacks import evasion as attacks
+    logging.getLogger("art").addHandler(logging.NullHandler())
+    module: ModuleType = attacks
+    return module
 
 
-def generate(name: str, task: Task, **options: Any) -> Tensor:
-    """ART gets the box, the class count and real labels, or it would attack its own guesses."""
-    from art.attacks import evasion
+class Converted(nn.Module):
+    def __init__(self, model: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.model, self.convert = model, convert
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.convert(self.model(images))
+
+
+def logits(task: Task) -> nn.Module:
+    if not _gives_probabilities(task):
+        return task.model
+    return Converted(task.model, lambda outputs: outputs.clamp(min=1e-37).log())
+
+
+def probabilities(task: Task) -> nn.Module:
+    if _gives_probabilities(task):
+        return task.model
+    return Converted(task.model, lambda outputs: outputs.softmax(1))
+
+
+def _gives_probabilities(task: Task) -> bool:
+    outputs = task.model.predict(task.images[:8])
+    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all())
+
+
+def build(name: str, task: Task, arguments: dict[str, Any], model: nn.Module | None = None) -> Any:
+    """The attack, on an estimator that knows the box, the class count and the device."""
+    method = getattr(evasion(), name)
     from art.estimators.classification import PyTorchClassifier
 
     # The model is frozen and not a Sequential, so ART neither writes its gradients nor splits it.
     estimator = PyTorchClassifier(
-        task.model,
+        task.model if model is None else model,
         loss=nn.CrossEntropyLoss(),
         input_shape=tuple(task.images.shape[1:]),
         nb_classes=task.model.classes,
         clip_values=(0.0, 1.0),
         device_type="gpu" if task.images.is_cuda else "cpu",
     )
-    method = getattr(evasion, name)(estimator, targeted=task.targeted, **options)
-    goals = nn.functional.one_hot(task.goals, task.model.classes).float()
-    return torch.from_numpy(method.generate(task.images.cpu().numpy(), goals.cpu().numpy()))
+    return method(estimator, **arguments)
+
+
+def generate(method: Any, task: Task, rows: Tensor | slice = slice(None), **more: Any) -> Tensor:
+    """ART gets real labels or targets, or it would attack its own guesses."""
+    goals = nn.functional.one_hot(task.goals[rows], task.model.classes).float()
+    found = method.generate(as_array(task.images[rows]), **{"y": as_array(goals), **more})
+    return torch.from_numpy(found).to(task.images)
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """A copy, since some of ART's attacks write to what they are given."""
+    return tensor.numpy(force=True).copy()

@@ -1,9 +1,10 @@
 """Attacks from torchattacks, which is an extra."""
 
-from harness import hookimpl
+from harness import Lazy, hookimpl
+from harness_libraries.api import offer
+from harness_torchattacks.table import TORCHATTACKS
 
 
 @hookimpl
-def harness_attacks() -> dict[str, str]:
-    names = ("fgsm", "pgd", "cw")
-    return {f"torchattacks.{name}": f"harness_torchattacks.attacks:{name}" for name in names}
+def harness_attacks() -> dict[str, Lazy]:
+    return offer(TORCHATTACKS)
