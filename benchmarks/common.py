@@ -9,11 +9,12 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from harness.devices import default_device, hardware
+from harness.cache import cache_folder
+from harness.devices import choose_device, hardware
 from harness.lineup import Lineup
 from harness.progress import Progress
 from harness.registry import Registry
-from harness.store import Store, cache_folder
+from harness.store import Store
 from harness.suite import load_suite
 from harness.suite_file import SuiteFile
 
@@ -61,7 +62,7 @@ def load(suite, overrides=()):
     user of the peer would have them.
     """
     loaded = load_suite(SuiteFile(suite, overrides), Registry())
-    lineup = Lineup(loaded, default_device())
+    lineup = Lineup(loaded, choose_device())
     loaded.file.stop_on_problems()
     lineup.train(Store(cache_folder()), Progress(shown=True))
     with ExitStack() as loans:
@@ -81,6 +82,6 @@ def timed(function, *arguments, **keywords):
 
 
 def show(title, rows):
-    machine = hardware(default_device())
+    machine = hardware(choose_device())
     print(f"\n{title} ({machine['device']}, {machine['threads']} threads)")
     print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format), flush=True)

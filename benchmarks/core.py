@@ -18,9 +18,9 @@ import torch
 import torchattacks
 from art.attacks.evasion import ProjectedGradientDescent
 from art.estimators.classification import PyTorchClassifier
-from common import data_entry, data_folder, load, model_entry, show, timed
 
 import harness
+from common import data_entry, data_folder, load, model_entry, show, timed
 
 STEPS = 40
 ROUNDS = 2

@@ -7,6 +7,7 @@ from .analyses import Study as Study
 from .attacks import Setting as Setting
 from .attacks import Task as Task
 from .attacks import attack as attack
+from .cache import cache_folder as cache_folder
 from .classifier import LAST_HIDDEN as LAST_HIDDEN
 from .classifier import Classifier as Classifier
 from .data import Data as Data
@@ -18,6 +19,8 @@ from .errors import InputError as InputError
 from .errors import Skip as Skip
 from .errors import describe as describe
 from .errors import unknown as unknown
+from .evaluation import evaluate as evaluate
+from .expectations import Expectation as Expectation
 from .extras import require as require
 from .findings import Finding as Finding
 from .findings import findings_table as findings_table
@@ -25,6 +28,9 @@ from .hookspecs import Lazy as Lazy
 from .hookspecs import hookimpl as hookimpl
 from .judge import decide as decide
 from .judge import margin as margin
+from .leaderboard import Board as Board
+from .leaderboard import Score as Score
+from .leaderboard import Standing as Standing
 from .leaderboard import leaderboards as leaderboards
 from .local_code import Factory as Factory
 from .models import Fitting as Fitting
@@ -51,6 +57,8 @@ from .results import Results as Results
 from .results import Trial as Trial
 from .runner import check as check
 from .runner import run as run
+from .scoring import interval as interval
+from .sections import Block as Block
 from .sections import Figure as Figure
 from .sections import ImageGrid as ImageGrid
 from .sections import Picture as Picture
@@ -60,7 +68,6 @@ from .seeds import derive_seed as derive_seed
 from .seeds import seeded as seeded
 from .steering import Steering as Steering
 from .store import Arrays as Arrays
-from .store import cache_folder as cache_folder
 from .threats import Threat as Threat
 from .wording import eps_text as eps_text
 from .wording import percent as percent

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from harness.attacks import AttackTraits, attack_traits
 from harness.classifier import Classifier
 from harness.data import Data
 from harness.options import Configured, Options
@@ -28,6 +29,9 @@ class Study:
     trials: list[Trial]
     data: Data
     classes: int
+
+    def traits(self, attack: str) -> AttackTraits:
+        return attack_traits(self.attacks[attack])
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "suite": suite.as_written(),
         "versions": _versions(plan),
-        "hardware": hardware(lineup.device),
+        "hardware": hardware(lineup.device) | {"attack_device": plan.bench.attack_device},
         "units": ledger.counts(),
         "failures": failures,
         "data": {
@@ -99,7 +99,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
             "shape": list(lineup.data.shape),
             "resizing": str(lineup.data.resize or ""),
             "class_names": lineup.class_names,
-            "chunk_size": len(lineup.sample.chunks[0].labels),
+            "chunk_size": len(lineup.sample.chunks[0]),
             "kept_images": plan.kept_images,
             "fingerprint": digest(lineup.sample.chunks),
         },

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from harness.devices import in_batches
 from harness.errors import InputError, unknown
 
 LAST_HIDDEN = "last-hidden"
@@ -136,7 +137,7 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def predict(self, images: Tensor) -> Tensor:
         """The outputs for any number of images, in batches that suit the device."""
-        return torch.cat([self(batch) for batch in images.split(self.profile.batch_size)])
+        return torch.cat(in_batches(self, images, self.profile.batch_size))
 
     def _count_backward(self, gradient: Tensor) -> None:
         self.cost.backward += len(gradient)

@@ -1,5 +1,6 @@
 """The `harness` command. Heavy imports wait until a command needs them."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,11 @@ from typing import Annotated
 import typer
 
 import harness
+from harness.cache import describe_cache, prune
 from harness.errors import InputError, describe
 from harness.registry import KINDS, Registry
+from harness.scaffolding import new_plugin, new_suite
+from harness.shipped import shipped_suites
 
 app = typer.Typer(
     help="How robust are these image classifiers, and can you believe the number?",
@@ -25,6 +29,7 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change or add a key, as in data.samples=100."),
 ]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of every failure.")]
 
 
@@ -59,11 +64,24 @@ def run(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Recompute the attacks; keep trained models.")
     ] = False,
+    device: Device = "auto",
+    workers: Annotated[int, typer.Option(metavar="N", help="Attack in N local processes.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Attack on this Dask cluster.")
+    ] = None,
     debug: Debug = False,
 ) -> None:
     """Run a suite and write its tables and report."""
     with _exit_statuses(debug):
-        results = harness.run(suite, out=out, overrides=settings or (), fresh=fresh)
+        results = harness.run(
+            suite,
+            out=out,
+            overrides=settings or (),
+            fresh=fresh,
+            device=device,
+            workers=workers,
+            scheduler=scheduler,
+        )
         from harness.terminal import show_results
 
         show_results(results)
@@ -71,26 +89,31 @@ def run(
 
 
 @app.command()
-def check(suite: SuiteName, settings: Settings = None, debug: Debug = False) -> None:
-    """List every problem in a suite, without training or attacking."""
+def check(
+    suite: SuiteName, settings: Settings = None, device: Device = "auto", debug: Debug = False
+) -> None:
+    """List every problem in a suite, or else its units, what is cached and the time to expect."""
     with _exit_statuses(debug):
-        outline = harness.check(suite, overrides=settings or ())
-        for pairing, reason in outline.skipped.items():
-            typer.echo(f"Skipped: {', '.join(pairing)}: {reason}")
-        typer.echo(f"{suite} is fine. Attack runs: {len(outline.trials)}.")
+        forecast = harness.check(suite, overrides=settings or (), device=device)
+    typer.echo(f"No problems in {suite}.\n{forecast}")
 
 
 @app.command("list")
-def list_components() -> None:
-    """List the installed components and the shipped suites."""
-    from harness.shipped import shipped_suites
-
+def list_components(
+    name: Annotated[str | None, typer.Argument(help="A component whose options to show.")] = None,
+) -> None:
+    """List the components with their plugins, and the shipped suites."""
     with _exit_statuses(debug=False):
         registry = Registry()
+        if name:
+            from harness.schema import describe_component
+
+            typer.echo(describe_component(registry, name))
+            return
         for kind in KINDS:
             typer.secho(kind, bold=True)
             for each in registry.components(kind):
-                typer.echo(f"  {each.name:<20} {each.plugin:<15} {each.summary}")
+                typer.echo(f"  {each.name:<24} {each.plugin:<15} {each.summary}")
         typer.secho("suites", bold=True)
         typer.echo("".join(f"  {name}\n" for name in shipped_suites()), nl=False)
         for plugin, reason in registry.broken.items():
@@ -119,3 +142,53 @@ def diff(
         difference = harness.diff(before, after)
     typer.echo(difference.text)
     raise typer.Exit(difference.exit_status)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of suites, which gives editors completion."""
+    with _exit_statuses(debug=False):
+        from harness.schema import suite_schema
+
+        typer.echo(json.dumps(suite_schema(Registry()), indent=1))
+
+
+new = typer.Typer(help="Write a starting point.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(new, name="new")
+
+
+@new.command("plugin")
+def write_plugin(name: Annotated[Path, typer.Argument(help="The attack and its folder.")]) -> None:
+    """Write an installable package with a working attack, its test and a suite."""
+    with _exit_statuses(debug=False):
+        new_plugin(name)
+    typer.echo(f"Wrote {name}. In it: pip install -e . && pytest && harness run suite.yaml")
+
+
+@new.command("suite")
+def write_suite(path: Annotated[Path, typer.Argument(metavar="FILE")] = Path("suite.yaml")) -> None:
+    """Write a commented suite."""
+    with _exit_statuses(debug=False):
+        typer.echo(f"Wrote {new_suite(path)}. Try it with `harness run`.")
+
+
+cache = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
+app.add_typer(cache, name="cache")
+
+
+@cache.callback()
+def show_cache(context: typer.Context) -> None:
+    """Show what the cache holds, or prune it."""
+    if context.invoked_subcommand is None:
+        with _exit_statuses(debug=False):
+            typer.echo(describe_cache())
+
+
+@cache.command("prune")
+def prune_cache(
+    days: Annotated[float, typer.Option(min=0, help="Keep what was used in these last days.")] = 30,
+    models: Annotated[bool, typer.Option("--models", help="Prune trained models too.")] = False,
+) -> None:
+    """Delete cached results that no recent run has used."""
+    with _exit_statuses(debug=False):
+        typer.echo(prune(days, models=models))

@@ -1,18 +1,60 @@
 """Fixed rules for what suits a device. Nothing here looks at a clock."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+
+from harness.errors import InputError, unknown
+
+Result = TypeVar("Result")
 
 # On a CPU the largest activation of a batch should stay in cache; on a GPU, only in memory.
 ACTIVATION_BYTES = {"cpu": 2**22, "cuda": 2**28}
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def choose_device(name: str = "auto") -> torch.device:
+    """`auto` is CUDA, then Apple's MPS, then the CPU."""
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda"] * bool(present) + present + ["mps"] * torch.backends.mps.is_available()
+    present.append("cpu")
+    if name not in ("auto", *present):
+        raise InputError(unknown("or absent device", name, ["auto", *present]))
+    return torch.device(present[0] if name == "auto" else name)
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def steps_between_checks(device: torch.device) -> int:
+    """Asking which images are done makes the host wait for a GPU, so there it is asked rarely."""
+    return 1 if device.type == "cpu" else 4
+
+
+def in_batches(work: Callable[[Tensor], Result], items: Tensor, size: int) -> list[Result]:
+    """`work` on each batch of `items`. The batches are halved whenever memory runs out."""
+    results: list[Result] = []
+    start = 0
+    while start < len(items) or not results:
+        batch = items[start : start + size]
+        try:
+            results.append(work(batch))
+            start += size
+        except (MemoryError, RuntimeError) as error:
+            if len(batch) <= 1 or not is_out_of_memory(error):
+                raise
+            size = len(batch) // 2
+    return results
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    worded = "out of memory" in str(error) or "can't allocate memory" in str(error)
+    return worded or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def batch_size(device: torch.device, bytes_per_image: int) -> int:

@@ -71,5 +71,8 @@ class Hooks:
 
     @hookspec
     def harness_defaults(self) -> Mapping[str, Sequence[str]]:
-        """The `attacks` of a suite that names none; the `analyses` and `reports` of every run."""
+        """The `attacks` of a suite that names none; the `analyses` and `reports` of every run.
+
+        Also the `source_for_objects` and `builder_for_objects` that `harness.evaluate` uses.
+        """
         raise NotImplementedError

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.classifier import Classifier, Profile
-from harness.devices import batch_size
+from harness.devices import batch_size, in_batches, is_out_of_memory
 from harness.fingerprint import digest
 from harness.seeds import seeded
 
@@ -38,7 +38,7 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
         nonlocal largest, multiplications, last
         if not isinstance(output, Tensor):
             return
-        largest = max(largest, output.numel() // len(images))
+        largest = max(largest, output.numel() // 2)
         if weights := sum(each.numel() for each in layer.parameters(recurse=False)):
             last = name
             positions = output[0, 0].numel() if output.ndim == 4 else 1
@@ -46,8 +46,8 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
 
     with seeded(0), torch.no_grad():
         with watching(model.module, measure):
-            outputs = model(images)
-        repeats = [model(images) for _ in range(2)]
+            model(images[:2])
+        outputs, *repeats = (model.predict(images) for _ in range(3))
     with seeded(0):
         gradient = _gradient(model, images)
     noise_floor = 1e-6 * float(outputs.nan_to_num(0, 0, 0).abs().max())
@@ -66,8 +66,13 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
 
 @torch.enable_grad()
 def _gradient(model: Classifier, images: Tensor) -> Tensor | None:
-    images = images.clone().requires_grad_()
+    def of_batch(batch: Tensor) -> Tensor:
+        batch = batch.clone().requires_grad_()
+        return torch.autograd.grad(model(batch).amax(1).sum(), batch)[0]
+
     try:
-        return torch.autograd.grad(model(images).amax(1).sum(), images)[0]
-    except RuntimeError:  # A NumPy step refuses the input, or the output is cut off from it.
-        return None
+        return torch.cat(in_batches(of_batch, images, len(images)))
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return None  # A NumPy step refuses the input, or the output is cut off from it.

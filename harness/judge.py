@@ -58,7 +58,9 @@ def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
     if getattr(proposed, "shape", None) != images.shape:
         found = tuple(proposed.shape) if hasattr(proposed, "shape") else type(proposed).__name__
         raise Rejected(f"expected images of shape {tuple(images.shape)}, found {found}")
-    candidates = torch.as_tensor(proposed).detach().to(images.device, torch.float32)
+    candidates = torch.as_tensor(proposed).detach().to("cpu", torch.float32)
+    # Measured on the CPU, since not every device has float64.
+    device, images = images.device, images.cpu()
     low, high = map(float, candidates.aminmax())
     if not math.isfinite(high - low):
         raise Rejected("the attack returned images with NaN or infinite pixels")
@@ -70,7 +72,7 @@ def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
     candidates = (origin + delta).float()
     farthest = float(norm.size(delta).max())
     if farthest <= eps:
-        return candidates
+        return candidates.to(device)
     pixel_rounding = float(norm.size(norm.denoised(torch.full_like(delta[:1], 2**-22))))
     if farthest > eps * (1 + 1e-4) + pixel_rounding:
         raise Rejected(f"the attack moved an image by {farthest:.6g}, outside the budget {eps:.6g}")
@@ -78,7 +80,7 @@ def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
     candidates = (origin + delta).float()
     # Rounding to float32 must go toward the clean image, or it would overshoot again.
     outward = (candidates - origin).abs() > delta.abs()
-    return torch.where(outward, candidates.nextafter(images), candidates)
+    return torch.where(outward, candidates.nextafter(images), candidates).to(device)
 
 
 def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, seed: int) -> Arrays:
@@ -97,7 +99,7 @@ def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, se
     return _as_arrays(
         prediction=scoring.mode(0).values,
         nan=(scoring == NO_CLASS).any(0),
-        holds=1 - _fooled(scoring, goals, targeted).double().mean(0),
+        holds=1 - _fooled(scoring, goals, targeted).cpu().double().mean(0),
         picking=1 - _fooled(picking, goals, targeted).float().mean(0),
     )
 
@@ -120,7 +122,7 @@ def judge(
     if recheck.any():
         after = verdict(model, rounded[recheck], goals[recheck], targeted, seed)
         survives[recheck] = after["picking"] < 0.5
-    delta = candidates - images.double()
+    delta = candidates.cpu() - images.cpu().double()
     sizes = _as_arrays(distance=norm.size(delta), l2=NORMS["l2"].size(delta))
     return result | sizes | {"survives_8bit": survives}
 

@@ -119,6 +119,10 @@ class Lineup:
                     found[name] = model
         return found
 
+    def recall_weights(self, store: Store) -> list[str]:
+        """Loads the weights that are cached, and names the models that still need training."""
+        return [name for name, built in self._built.items() if not built.recall_weights(store)]
+
     def train(self, store: Store, progress: Progress) -> None:
         for name, built in self._built.items():
             built.train(store, progress.about(name))

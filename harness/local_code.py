@@ -5,6 +5,7 @@ import importlib.util
 import operator
 import pkgutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +16,9 @@ import pydantic
 from harness.errors import InputError, describe, unknown
 from harness.fingerprint import code_digest, digest
 from harness.options import require_path, resolve_path
+from harness.yaml_text import Written
 
+_named: set[str] = set()
 _neighbours: set[str] = set()
 
 
@@ -28,6 +31,7 @@ def import_file(path: Path) -> ModuleType:
     if spec is None:
         raise InputError(f"expected a Python file, found {path}")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _named.add(name)
     folder, known, wrote_bytecode = str(path.parent), set(sys.modules), sys.dont_write_bytecode
     sys.path.insert(0, folder)
     # Python trusts bytecode written in the same second as an edit of the same length.
@@ -46,6 +50,11 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
+def local_modules() -> list[ModuleType]:
+    """The modules that came from suites' own files."""
+    return [sys.modules[name] for name in _named | _neighbours if name in sys.modules]
+
+
 def _is_beside(name: str, path: Path) -> bool:
     top = path.parent / name.partition(".")[0]
     file = Path(vars(sys.modules[name]).get("__file__") or "")
@@ -57,33 +66,41 @@ class NamedCallable:
     """What `file.py:name` or `package.module:name` refers to."""
 
     text: str
-    module: ModuleType
     name: str
+    function: Callable[..., Any]
+    # The module that was named, which may have imported the function from elsewhere.
+    origin: Any
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return operator.attrgetter(self.name)(self.module)(*arguments, **keywords)
+        return self.function(*arguments, **keywords)
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.name, code_digest(self.module))
+        return digest(self.name, code_digest(self.origin))
 
 
-def _find(text: Any, info: pydantic.ValidationInfo) -> NamedCallable:
+def _find(text: Any) -> NamedCallable:
+    if callable(text):  # A suite written in Python may give the function itself.
+        name = getattr(text, "__name__", "factory")
+        return NamedCallable(f"{text.__module__}:{name}", name, text, text)
     where, _, name = str(text).rpartition(":")
     if not where or not name:
         raise InputError(f"expected file.py:Name or package.module:name, found {text!r}")
     if where.endswith(".py"):
-        path = require_path(resolve_path(Path(where), info))
+        path = require_path(
+            resolve_path(Written(where).within(getattr(text, "folders", (Path(),))))
+        )
         where, module = str(path), import_file(path)
     else:
         try:
             module = pkgutil.resolve_name(f"{where}:")
         except Exception as error:
             raise InputError(f"importing {where} failed: {describe(error)}") from error
-    if not hasattr(module, name.partition(".")[0]):
+    try:
+        return NamedCallable(f"{where}:{name}", name, operator.attrgetter(name)(module), module)
+    except AttributeError:
         callables = [key for key, value in vars(module).items() if callable(value)]
-        raise InputError(unknown("name", name, callables))
-    return NamedCallable(f"{where}:{name}", module, name)
+        raise InputError(unknown("name", name, callables)) from None
 
 
 Factory = Annotated[

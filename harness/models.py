@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,29 +87,37 @@ class BuiltModel:
         parts = self.model.preprocess, self.model.network
         self.module = parts[1] if parts[0] is None else nn.Sequential(parts[0], parts[1])
 
+    @cached_property
+    def _training_key(self) -> str:
+        start = weights_digest(self.module)
+        machine = kind_of(self._device), library_digest("torch")
+        return digest(self.builder, start, self._data.train, self._seed, *machine)
+
+    def recall_weights(self, store: Store) -> bool:
+        """Loads the trained weights if the store has them. Says whether the model is ready."""
+        if self.model.fit is None:
+            return True
+        weights = store.load_weights(self._training_key)
+        if weights is not None:
+            network: Any = self.model.network
+            network.to(memory_format=torch.contiguous_format)
+            network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        return weights is not None
+
     def train(self, store: Store, progress: Progress) -> None:
         if self.model.fit is None:
             return
-        network = self.model.network
-        key = digest(
-            self.builder,
-            weights_digest(self.module),
-            self._data.train,
-            self._seed,
-            kind_of(self._device),
-            library_digest("torch"),
-        )
+        key = self._training_key
         with store.training_lock(key):
-            weights = store.load_weights(key)
-            if weights is None:
-                self.module.to(self._device)
-                with seeded(derive_seed(self._seed, "train")), torch.enable_grad():
-                    self.model.fit(Fitting(progress, store.checkpoints(key)))
-                weights = {k: v.cpu().contiguous().numpy() for k, v in network.state_dict().items()}
-                store.save_weights(key, weights)
-        # Fresh weights take the same way as cached ones, so that memory layouts match too.
-        network.to(memory_format=torch.contiguous_format)
-        network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+            if self.recall_weights(store):
+                return
+            self.module.to(self._device)
+            with seeded(derive_seed(self._seed, "train")), torch.enable_grad():
+                self.model.fit(Fitting(progress, store.checkpoints(key)))
+            weights = self.model.network.state_dict()
+            store.save_weights(key, {name: each.cpu().numpy() for name, each in weights.items()})
+            # Fresh weights take the same way as cached ones, so that memory layouts match too.
+            self.recall_weights(store)
 
     def classifier(
         self, defenses: Sequence[Configured], examples: Tensor, loans: ExitStack

@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from harness.errors import InputError, Key, unknown
@@ -23,15 +29,7 @@ class Context:
     """What validation needs to know about the suite being read."""
 
     registry: Registry
-    folder: Path
-    typed: frozenset[str] = frozenset()
     beside: Mapping[type, Sequence[str]] = field(default_factory=dict)
-
-    def resolve(self, path: str | Path) -> Path:
-        """Paths are relative to the suite; those typed in `--set`, to the shell's folder first."""
-        here, beside = Path(path).expanduser(), self.folder / Path(path).expanduser()
-        typed = any(Path(text) == Path(path) for text in self.typed)
-        return (here if typed and (here.exists() or not beside.exists()) else beside).resolve()
 
 
 def _invalid(problems: list[tuple[Key, str]]) -> pydantic.ValidationError:
@@ -121,8 +119,12 @@ def parse_number(value: Any) -> Any:
         raise ValueError(f"expected a number or a fraction like 8/255, found {value!r}") from None
 
 
-def resolve_path(path: Path, info: pydantic.ValidationInfo) -> Path:
-    return info.context.resolve(path) if isinstance(info.context, Context) else path
+def resolve_path(text: Any) -> Any:
+    """Relative to where it was written: the first such place that has it, or else the first."""
+    if not isinstance(text, str | Path):
+        return text
+    places = [folder / Path(text).expanduser() for folder in getattr(text, "folders", [Path()])]
+    return next((place for place in places if place.exists()), places[0]).resolve()
 
 
 def require_path(path: Path) -> Path:
@@ -133,8 +135,10 @@ def require_path(path: Path) -> Path:
     raise InputError(f"{path} does not exist." + "".join(f" Did you mean '{n}'?" for n in nearest))
 
 
-Number = Annotated[float, BeforeValidator(parse_number)]
-SuitePath = Annotated[Path, AfterValidator(resolve_path)]
+Number = Annotated[
+    float, BeforeValidator(parse_number), WithJsonSchema({"type": ["number", "string"]})
+]
+SuitePath = Annotated[Path, BeforeValidator(resolve_path)]
 ExistingPath = Annotated[SuitePath, AfterValidator(require_path)]
 
 
@@ -199,7 +203,7 @@ def configure(kind: str, entry: Any, context: Context, beside: Sequence[str] = (
 
 def _uses(kind: str) -> PlainValidator:
     def validate(entry: Any, info: pydantic.ValidationInfo) -> Configured:
-        return configure(kind, entry, info.context or Context(Registry(), Path.cwd()))
+        return configure(kind, entry, info.context or Context(Registry()))
 
     return PlainValidator(validate)
 

@@ -11,9 +11,17 @@ from harness.errors import InputError
 CHANNELS = (1, 3, 4)
 
 
-def as_pixels(images: NDArray[Any], layout: Literal["nchw", "nhwc"] | None = None) -> NDArray[Any]:
+def as_pixels(
+    images: NDArray[Any], layout: Literal["nchw", "nhwc"] | None = None, *, whole_set: bool = True
+) -> NDArray[Any]:
     """NCHW, as uint8 or as float32 in [0, 1]. Refuses what it would have to guess."""
-    return _scaled(_channels_first(images, layout))
+    images = _channels_first(images, layout)
+    if whole_set and images.dtype.kind in "ui" and images.max() == 1:
+        raise InputError(
+            "the pixels are the integers 0 and 1, which as 8-bit values are all black. "
+            "Save them as floats, or scale them to 0 and 255"
+        )
+    return images if images.dtype == np.uint8 else _scaled(images)
 
 
 def _channels_first(images: NDArray[Any], layout: str | None) -> NDArray[Any]:
@@ -40,13 +48,6 @@ def _scaled(images: NDArray[Any]) -> NDArray[Any]:
     low, high = float(images.min()), float(images.max())
     if not np.isfinite([low, high]).all():
         raise InputError("expected finite pixels, found NaN or infinity")
-    if images.dtype.kind in "ui" and high == 1:
-        raise InputError(
-            "the pixels are the integers 0 and 1, which as 8-bit values are all black. "
-            "Save them as floats, or scale them to 0 and 255"
-        )
-    if images.dtype == np.uint8:
-        return images
     if low > -1e-6 and high < 1 + 1e-6:
         return images.astype(np.float32, copy=False).clip(0, 1)
     if images.dtype == np.uint16 and high > 255:

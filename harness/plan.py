@@ -13,7 +13,6 @@ from harness.attacks import Setting, attack_traits, reason_to_skip
 from harness.classifier import Classifier
 from harness.fingerprint import code_digest, digest
 from harness.lineup import Contender, Lineup
-from harness.norms import NORMS
 from harness.results import Trial
 from harness.units import AttackUnit, Bench, CleanUnit, ProbeUnit, ReplayUnit, Unit
 
@@ -117,9 +116,9 @@ class Plan:
                 keeps_images=start < self.kept_images,
                 clean=clean,
                 attack=suite.attacks[trial.attack],
-                norm=NORMS[suite.threats[trial.threat].norm],
+                norm=suite.threats[trial.threat].norm,
                 eps=math.inf if trial.eps is None else trial.eps,
-                targets=None if targets is None else targets[start:][: len(clean.chunk.labels)],
+                targets=None if targets is None else targets[start:][: len(clean.chunk)],
             )
 
     def _probe_units(self, probe: Probe) -> Iterator[ProbeUnit]:

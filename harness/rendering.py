@@ -30,7 +30,7 @@ def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
     results, registry = Results.open(folder), Registry(plugins)
     installed = {component.name for component in registry.components("reports")}
     reports = [
-        configure("reports", entry, Context(registry, results.folder))
+        configure("reports", entry, Context(registry))
         for entry in results.record["suite"]["reports"].values()
         if entry["use"] in installed
     ]

@@ -6,26 +6,38 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness.assembly import assemble
-from harness.devices import default_device, repeatable_float32
-from harness.execution import execute
+from harness.cache import cache_folder
+from harness.devices import choose_device, kind_of, repeatable_float32
+from harness.errors import InputError
+from harness.execution import Ledger, execute, recall
+from harness.extras import require
+from harness.forecast import Forecast, forecast
 from harness.lineup import Lineup
 from harness.output import publish, require_writable, staging, write_record, write_results
-from harness.plan import Outline, Plan, outline
+from harness.plan import Plan, outline
 from harness.progress import Progress
 from harness.registry import Registry
 from harness.rendering import render
 from harness.results import Results
-from harness.store import Store, cache_folder
+from harness.store import Store
 from harness.suite import Suite, load_suite
 from harness.suite_file import Overrides, SuiteFile, SuiteSource
 from harness.units import Bench
 
 
 def check(
-    suite: SuiteSource, *, overrides: Overrides = (), plugins: Iterable[object] = ()
-) -> Outline:
-    """Raises an `InputError` that lists every problem, or returns what would run."""
-    return _prepare(load_suite(SuiteFile(suite, overrides), Registry(plugins)))[1]
+    suite: SuiteSource,
+    *,
+    overrides: Overrides = (),
+    device: str = "auto",
+    plugins: Iterable[object] = (),
+) -> Forecast:
+    """Raises an `InputError` that lists every problem, or says what a run would do."""
+    store = Store(cache_folder())
+    with repeatable_float32(), ExitStack() as resources:
+        lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), device)
+        untrained = lineup.recall_weights(store)
+        return forecast(_plan(lineup, store, kind_of(lineup.device), resources), untrained)
 
 
 def run(
@@ -34,40 +46,61 @@ def run(
     out: str | Path | None = None,
     overrides: Overrides = (),
     fresh: bool = False,
+    device: str = "auto",
+    workers: int = 1,
+    scheduler: str | None = None,
     progress: bool = True,
     plugins: Iterable[object] = (),
 ) -> Results:
     """Runs a suite, given as a path, a shipped suite's name or a dict, and writes its folder.
 
     `overrides` are `KEY=VALUE` texts or a dict of dotted keys. `fresh` recomputes the attacks and
-    keeps trained models. Bad input raises `InputError`; a failed unit shows in the results.
+    keeps trained models. Attacks go to `workers` local processes, or to a Dask `scheduler`.
+    Bad input raises `InputError`; a failed unit shows in the results.
     """
     loaded = load_suite(SuiteFile(suite, overrides), Registry(plugins))
     loaded.file.stop_on_problems()
     folder = Path(out) if out else Path("reports", re.sub(r"[^\w.-]+|^\.+", "-", loaded.name))
     require_writable(folder)
-    store, shown = Store(cache_folder()), Progress(progress)
-    with repeatable_float32(), ExitStack() as loans:
-        lineup, _ = _prepare(loaded)
+    if workers < 1 or (workers > 1 and scheduler):
+        raise InputError("expected either a number of workers from 1, or a scheduler")
+    store, shown, time_limit = Store(cache_folder()), Progress(progress), loaded.header.time_limit
+    with repeatable_float32(), ExitStack() as resources:
+        lineup, cluster = _checked(loaded, device), None
+        if workers > 1 or scheduler:
+            require("distributed", "distributed>=2024.8")
+            from harness.cluster import Cluster
+
+            cluster = Cluster(workers, scheduler, device, time_limit, resources)
         lineup.train(store, shown)
-        bench = Bench(lineup.data, loaded.seed, lineup.device, store)
-        plan = Plan(lineup, lineup.contenders(loans), bench)
-        ledger = execute(plan.units(), bench, shown, fresh=fresh)
-    results = assemble(plan, ledger, folder)
-    with staging(folder) as scratch:
-        write_results(results, scratch)
-        write_record(results, scratch)
-        # Reports read what was stored, exactly as they will when written again.
-        render(Results.open(scratch), loaded.reports.values(), loaded.registry, scratch)
-        write_record(results, scratch)
-        publish(scratch, folder)
+        attack_device = cluster.device_kind if cluster else kind_of(lineup.device)
+        plan = _plan(lineup, store, attack_device, resources)
+        units = plan.units()
+        ledger = Ledger(plan.bench.records) if fresh else recall(units, plan.bench)
+        execute(units, ledger, shown, time_limit, cluster)
+    _write(assemble(plan, ledger, folder), loaded)
     return Results.open(folder)
 
 
-def _prepare(suite: Suite) -> tuple[Lineup, Outline]:
-    lineup, found = Lineup(suite, default_device()), Outline()
+def _checked(suite: Suite, device: str) -> Lineup:
+    lineup = Lineup(suite, choose_device(device))
     with ExitStack() as loans:
         if lineup.is_open:
-            found = outline(lineup, lineup.classifiers(loans))
+            outline(lineup, lineup.classifiers(loans))
     suite.file.stop_on_problems()
-    return lineup, found
+    return lineup
+
+
+def _plan(lineup: Lineup, store: Store, attack_device: str, loans: ExitStack) -> Plan:
+    bench = Bench(lineup.data, lineup.suite.seed, lineup.device, attack_device, store)
+    return Plan(lineup, lineup.contenders(loans), bench)
+
+
+def _write(results: Results, suite: Suite) -> None:
+    with staging(results.folder) as scratch:
+        write_results(results, scratch)
+        write_record(results, scratch)
+        # Reports read what was stored, exactly as they will when written again.
+        render(Results.open(scratch), suite.reports.values(), suite.registry, scratch)
+        write_record(results, scratch)
+        publish(scratch, results.folder)

@@ -23,6 +23,9 @@ class Chunk:
     labels: NDArray[np.int64]
     fingerprint: str
 
+    def __len__(self) -> int:
+        return len(self.indices)
+
 
 class Sample:
     """The attacked images, in an order that a larger `samples` only extends."""

@@ -14,6 +14,11 @@ def derive_seed(*parts: object) -> int:
     return int(digest(*parts)[:8], 16)
 
 
+def generator_for(seed: int, device: torch.device) -> torch.Generator:
+    # Not `seed` itself, or it would repeat the draws of the seeded global generator.
+    return torch.Generator(device).manual_seed(derive_seed(seed, "generator"))
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds the global generators, which libraries and models draw from, then restores them."""

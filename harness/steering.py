@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from harness import speedups
 from harness.classifier import Classifier
-from harness.devices import batch_size, has_fast_bfloat16
+from harness.devices import batch_size, has_fast_bfloat16, steps_between_checks
 from harness.seeds import seeded
 
 # Below this many multiplications per image, a pass is all overhead and a copy gains nothing.
@@ -52,6 +52,7 @@ class Steering:
     ) -> None:
         self._variant = _Variant(model)
         self.draws = RANDOM_MODEL_DRAWS if model.random else 1
+        self.steps_between_checks = steps_between_checks(model.device)
         if copy and model.profile.multiplications >= WORTH_COPYING:
             self._speed_up(images[:AGREEMENT_IMAGES], bfloat16 and has_fast_bfloat16(model.device))
         value_bytes = 2 if self._variant.bfloat16 else 4

@@ -5,24 +5,18 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import safetensors.numpy
 from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 Arrays = dict[str, NDArray[Any]]
-
-
-def cache_folder() -> Path:
-    default = platformdirs.user_cache_path("adversarial-harness")
-    return Path(os.environ.get("HARNESS_CACHE") or default).expanduser()
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ class Store:
     def load(self, key: str, *, needs_images: bool = False) -> Record | None:
         """The record, or None if it is absent, cut short, or lacks images that are needed."""
         try:
-            with safe_open(self._path("units", key), "numpy") as file:
+            with safe_open(_used(self._path("units", key)), "numpy") as file:
                 names = set(file.keys())
                 if needs_images and self._IMAGES not in names:
                     return None
@@ -62,7 +56,7 @@ class Store:
 
     def load_weights(self, key: str) -> Arrays | None:
         try:
-            return safetensors.numpy.load_file(self._path("models", key))
+            return safetensors.numpy.load_file(_used(self._path("models", key)))
         except (FileNotFoundError, SafetensorError):
             return None
 
@@ -84,6 +78,13 @@ class Store:
 
     def _path(self, kind: str, key: str) -> Path:
         return self.folder / kind / key[:2] / f"{key}.safetensors"
+
+
+def _used(path: Path) -> Path:
+    """Marks the file as used now, so that pruning spares it."""
+    with suppress(OSError):
+        os.utime(path)
+    return path
 
 
 def _write(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:

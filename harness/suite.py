@@ -25,6 +25,8 @@ class Header(Options):
     name: Annotated[str, Field(min_length=1)] | None = None
     seed: NonNegativeInt = 0
     plugins: tuple[ExistingPath, ...] = ()
+    # Seconds after which one unit is stopped.
+    time_limit: Annotated[float, Field(gt=0, le=1e8)] = 12 * 3600
 
 
 class Selection(Options):
@@ -98,7 +100,7 @@ class Suite:
 
 def load_suite(file: SuiteFile, registry: Registry) -> Suite:
     suite = Suite(file, registry)
-    context = Context(registry, file.folder, file.typed_words())
+    context = Context(registry)
     _read_header(suite, context)
     _read_data(suite, context)
 
@@ -122,7 +124,7 @@ def _read_header(suite: Suite, context: Context) -> None:
     header, blocks = _split(file.values, Header)
     for key in blocks:
         if key not in BLOCKS:
-            file.complain((key,), unknown("key", key, [*Header.key_names(), *BLOCKS]))
+            file.complain((key,), unknown("key", key, [*Header.key_names(), *BLOCKS, "extends"]))
     for key in ("data", "models", "threats"):
         if not blocks.get(key):
             file.complain((key,), "this key is required")

@@ -1,4 +1,4 @@
-"""Reads a suite's YAML, applies `--set`, and knows the line of every key."""
+"""A suite as written: its file, the files that it extends, `--set`, and its problems."""
 
 import copy
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
@@ -7,19 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-from ruamel.yaml import YAML, MappingNode, SequenceNode
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from harness.errors import InputError, Key, SuiteError, unknown
 from harness.options import problems_in
 from harness.shipped import shipped_suites
+from harness.yaml_text import MOST_BYTES, Document, located
 
 SuiteSource = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
-
-
-def _yaml() -> YAML:
-    return YAML(typ="safe", pure=True)
 
 
 def set_key(values: Any, dotted: str, value: Any) -> None:
@@ -33,8 +28,7 @@ def set_key(values: Any, dotted: str, value: Any) -> None:
     elif rest and values.get(key) is None:
         values[key] = {}
     if rest:
-        # A copy, because a YAML alias shares its value with other entries.
-        values[key] = copy.copy(values[key])
+        values[key] = copy.copy(values[key])  # The points of a sweep share their values.
         set_key(values[key], rest, value)
     else:
         values[key] = value
@@ -43,63 +37,53 @@ def set_key(values: Any, dotted: str, value: Any) -> None:
 
 
 class SuiteFile:
-    """A suite as written, and the problems found in it so far."""
-
     def __init__(self, source: SuiteSource, overrides: Overrides = ()) -> None:
         self.problems: list[str] = []
-        self.path: Path | None = None
-        self._root: Any = None
-        if isinstance(source, Mapping):
-            self.values = dict(source)
-        else:
-            self.path = _find(source)
-            self.values = self._read(self.path)
-        self.overrides = dict(
+        self._documents: dict[Path, Document] = {}
+        self.path = None if isinstance(source, Mapping) else _find(source, Path())
+        folder = self.path.parent if self.path else Path.cwd()
+        self.values = self._read(self.path) if self.path else self._extended(source, folder)
+        self._overrides = dict(
             overrides if isinstance(overrides, Mapping) else map(_parse_override, overrides)
         )
-        for dotted, value in self.overrides.items():
+        for dotted, value in self._overrides.items():
             with self.blame(*dotted.split(".")):
-                set_key(self.values, dotted, value)
+                # A path typed in a shell is most likely relative to the shell's folder.
+                set_key(self.values, dotted, located(value, Path.cwd(), folder))
 
     def _read(self, path: Path) -> dict[str, Any]:
-        try:
-            content = path.read_bytes()
-            values, self._root = _yaml().load(content), _yaml().compose(content)
-        except MarkedYAMLError as error:
-            mark = error.problem_mark or error.context_mark
-            start = error.context_mark or mark
-            context = f" ({error.context} from line {start.line + 1})" if error.context else ""
-            raise SuiteError([f"{path}:{mark.line + 1}: {error.problem}{context}"]) from None
-        except (YAMLError, OSError, ValueError, TypeError, RecursionError) as error:
-            reason = str(error).partition("\n")[0]
-            raise SuiteError([f"{path}: expected YAML in UTF-8: {reason}"]) from None
-        if not isinstance(values, dict):
-            raise SuiteError([f"{path}:1: expected a mapping with data, models and threats"])
-        return values
+        if path.resolve() in self._documents:
+            raise InputError(f"{path} extends itself")
+        with path.open("rb") as file:
+            document = Document(file.read(MOST_BYTES + 1), str(path))
+        if not isinstance(document.values, dict):
+            raise InputError(f"{path}:1: expected a mapping with data, models and threats")
+        self._documents[path.resolve()] = document
+        return self._extended(document.values, path.parent)
 
-    @property
-    def folder(self) -> Path:
-        return self.path.parent if self.path else Path.cwd()
-
-    def typed_words(self) -> frozenset[str]:
-        """Every text given in `--set`, so that paths among them can be told apart."""
-
-        def words(value: Any) -> Iterator[str]:
-            if isinstance(value, Mapping | list):
-                for each in value.values() if isinstance(value, Mapping) else value:
-                    yield from words(each)
-            else:
-                yield from (str(value), str(value).rpartition(":")[0])
-
-        return frozenset(words(self.overrides))
+    def _extended(self, written: Any, folder: Path) -> dict[str, Any]:
+        values: dict[str, Any] = located(written, folder)
+        if "extends" not in values:
+            return values
+        with self.blame("extends"):
+            base = self._read(_find(str(values.pop("extends")), folder))
+        self.stop_on_problems()
+        base.pop("name", None)  # Or the two would write to one output folder.
+        return _merged(base, values)
 
     def complain(self, key: Key, message: str) -> None:
         dotted = ".".join(map(str, key))
-        typed = any(f"{dotted}.".startswith(f"{each}.") for each in self.overrides)
-        place = "--set" if typed else f"{self.path}:{self._line(key)}" if self.path else "suite"
-        problem = ": ".join(part for part in (place, dotted, message) if part)
+        problem = ": ".join(part for part in (self._place(key, dotted), dotted, message) if part)
         if problem not in self.problems:
             self.problems.append(problem)
+
+    def _place(self, key: Key, dotted: str) -> str:
+        if any(f"{dotted}.".startswith(f"{each}.") for each in self._overrides):
+            return "--set"
+        if self.path is None:
+            return "suite"
+        document = max(self._documents.values(), key=lambda each: each.find(key)[0])
+        return f"{document.name}:{document.find(key)[1]}"
 
     @contextmanager
     def blame(self, *key: str | int) -> Iterator[None]:
@@ -109,6 +93,8 @@ class SuiteFile:
         except pydantic.ValidationError as error:
             for inner, message in problems_in(error):
                 self.complain((*key, *inner), message)
+        except SuiteError:
+            raise
         except InputError as error:
             self.complain((*key, *error.key), str(error))
 
@@ -116,24 +102,24 @@ class SuiteFile:
         if self.problems:
             raise SuiteError(self.problems)
 
-    def _line(self, key: Key) -> int:
-        node, line = self._root, 0
-        for part in key:
-            children = {}
-            if isinstance(node, MappingNode):
-                children = {str(name.value): (name, value) for name, value in node.value}
-            elif isinstance(node, SequenceNode):
-                children = {str(place): (item, item) for place, item in enumerate(node.value)}
-            if str(part) not in children:
-                break
-            start, node = children[str(part)]
-            line = start.start_mark.line
-        return line + 1
+
+def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key, unless they `use` different things. `false` drops an entry."""
+    merged = dict(base)
+    for key, value in own.items():
+        inherited = base.get(key)
+        merged[key] = value
+        if isinstance(inherited, dict) and value is False:
+            del merged[key]
+        elif isinstance(inherited, dict) and isinstance(value, dict):
+            same_component = value.get("use", inherited.get("use")) == inherited.get("use")
+            merged[key] = _merged(inherited, value) if same_component else value
+    return merged
 
 
-def _find(source: str | Path) -> Path:
-    if Path(source).is_file():
-        return Path(source)
+def _find(source: str | Path, folder: Path) -> Path:
+    if (folder / source).is_file():
+        return folder / source
     shipped = shipped_suites()
     if str(source) not in shipped:
         raise InputError(f"no file {source}, and {unknown('shipped suite', source, shipped)}")
@@ -144,7 +130,4 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key and equals and value):
         raise InputError(f"--set expects KEY=VALUE, such as data.samples=100, found {text!r}")
-    try:
-        return key.strip(), _yaml().load(value)
-    except YAMLError:
-        raise InputError(f"--set {key}: expected a YAML value, found {value!r}") from None
+    return key.strip(), Document(value, f"--set {key}").values

@@ -51,6 +51,7 @@ class Threat(Options):
     def _one_or_many(cls, eps: Any) -> Any:
         if isinstance(eps, Mapping):
             return BudgetRange.model_validate(eps).budgets()
+        eps = eps.tolist() if hasattr(eps, "tolist") else eps
         return [eps] if isinstance(eps, str | int | float) else eps
 
     @field_validator("eps")

@@ -1,10 +1,10 @@
 """Units of work. Each is a pure function of its fields, and is cached under its key."""
 
+import math
 import sys
-import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.analyses import Probe, ProbeTask
-from harness.attacks import Task, attack_traits
+from harness.attacks import attack_traits
+from harness.attempts import Attempt, Outcome
 from harness.data import Data
 from harness.devices import kind_of
 from harness.fingerprint import code_digest, digest, library_digest
-from harness.judge import admit, judge, verdict
+from harness.judge import verdict
 from harness.lineup import Contender
-from harness.norms import Norm
 from harness.options import Configured
 from harness.sampling import Chunk
-from harness.seeds import derive_seed, seeded
-from harness.store import Arrays, Record, Store
+from harness.seeds import derive_seed, generator_for, seeded
+from harness.store import Record, Store
 
-Outcome = tuple[Record, NDArray[np.float32] | None]
+
+@cache
+def core_digest() -> str:
+    """Covers this file and all that it imports: the judge, the fast path, torch and NumPy."""
+    return code_digest(sys.modules[__name__])
 
 
 @dataclass
@@ -35,13 +39,15 @@ class Bench:
     data: Data
     seed: int
     device: torch.device
+    # Workers may have another kind of device than this process.
+    attack_device: str
     store: Store
     records: dict[str, Record] = field(default_factory=dict)
     _held: dict[str, tuple[object, Any]] = field(default_factory=dict)
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.seed, kind_of(self.device), code_digest(sys.modules[__name__]))
+        return digest(self.seed, kind_of(self.device), core_digest())
 
     @cached_property
     def data_fingerprint(self) -> str:
@@ -62,10 +68,6 @@ class Bench:
         images: Tensor = self.hold("images", chunk, lambda: take(chunk.indices).to(self.device))
         return images
 
-    def generator(self, seed: int) -> torch.Generator:
-        # Not `seed` itself, or it would repeat the draws of the seeded global generator.
-        return torch.Generator(self.device).manual_seed(derive_seed(seed, "generator"))
-
 
 @dataclass(eq=False, kw_only=True)
 class Unit:
@@ -82,6 +84,15 @@ class Unit:
     def identity(self) -> object:
         """Whatever else can change the result."""
         raise NotImplementedError
+
+    @property
+    def job(self) -> Hashable:
+        """Neighbouring units of one job are computed together."""
+        return self
+
+    def outcomes(self, job: Sequence["Unit"]) -> Iterator[Outcome]:
+        """One for each unit of this unit's job."""
+        yield self.compute()
 
     def compute(self) -> Outcome:
         raise NotImplementedError
@@ -113,75 +124,49 @@ class AttackUnit(Unit):
 
     clean: CleanUnit
     attack: Configured
-    norm: Norm
+    norm: str
     eps: float
     targets: NDArray[np.int64] | None
 
     def __post_init__(self) -> None:
         self.needs = (self.clean,)
         self.traits = attack_traits(self.attack)
-        self.search_eps = self.eps if self.traits.kind == "budgeted" else float("inf")
+        # The data may be files that only this machine can read.
+        self.travels = not self.traits.reads_data
+        self._search = self.norm, self.eps if self.traits.kind == "budgeted" else math.inf
 
     def identity(self) -> object:
         data = self.bench.data_fingerprint if self.traits.reads_data else None
         if data and not self.bench.data.has_train:
             data = digest(data, self.bench.data.attacked)
         libraries = [library_digest(module) for module in self.traits.requires]
-        return "attack", self.attack, libraries, data, self.norm.name, self.eps, self.targets
+        device = self.bench.attack_device if self.travels else None
+        return "attack", self.attack, libraries, data, device, self.norm, self.eps, self.targets
 
-    def compute(self) -> Outcome:
+    @property
+    def job(self) -> Hashable:
+        targets = None if self.targets is None else self.targets.tobytes()
+        return self.clean, self.attack, self._search, targets
+
+    def attempt(self) -> Attempt:
         bench, chunk = self.bench, self.clean.chunk
-        images = bench.images(chunk)
         clean = bench.records[self.clean.key].arrays
-        rows = bench.tensor(np.flatnonzero(clean["holds"] + clean["picking"]))
-        candidates = images.clone()
-        facts = {"forward": 0, "backward": 0, "seconds": 0.0, "notes": {}}
-        if len(rows) and self.eps > 0:
-            search = (self.clean, self.attack, self.norm, self.search_eps, digest(self.targets))
-            if self.traits.kind == "scalable":
-                at_budget, facts = bench.hold("search", search, lambda: self._search(images, rows))
-                proposed = at_budget(self.eps)
-            else:
-                proposed, facts = self._search(images, rows)
-            candidates[rows] = admit(proposed, images[rows], self.norm, self.eps)
-        return Record(self.judged(candidates, self.clean), facts), candidates.cpu().numpy()
-
-    def judged(self, candidates: Tensor, clean: CleanUnit) -> Arrays:
-        """The verdict on this unit's candidates by the model of `clean`."""
-        bench, chunk = self.bench, clean.chunk
-        return judge(
-            clean.model.classifier,
-            bench.images(chunk),
-            candidates,
-            bench.tensor(chunk.labels if self.targets is None else self.targets),
-            targeted=self.targets is not None,
+        return Attempt(
+            attack=partial(self.attack.target, **dict(self.attack.options)),
+            kind=self.traits.kind,
+            images=bench.images(chunk).cpu().numpy(),
+            labels=chunk.labels,
+            targets=self.targets,
+            rows=np.flatnonzero(clean["holds"] + clean["picking"]),
             norm=self.norm,
-            seed=clean.draws_seed,
-        )
-
-    def _search(self, images: Tensor, rows: Tensor) -> tuple[Any, dict[str, Any]]:
-        bench, chunk, model = self.bench, self.clean.chunk, self.model.classifier
-        seed = derive_seed(
-            bench.seed, self.attack.name, self.norm.name, self.search_eps, chunk.start
-        )
-        task = Task(
-            model=model,
-            images=images[rows],
-            labels=bench.tensor(chunk.labels)[rows],
-            targets=None if self.targets is None else bench.tensor(self.targets)[rows],
-            norm=self.norm,
-            eps=self.search_eps,
-            generator=bench.generator(seed),
+            seed=derive_seed(bench.seed, self.attack.name, *self._search, chunk.start),
+            draws_seed=self.clean.draws_seed,
             data=bench.data if self.traits.reads_data else None,
         )
-        model.cost.forward = model.cost.backward = 0
-        start = time.perf_counter()
-        with seeded(seed), torch.enable_grad():
-            proposed = self.attack(task)
-        if bench.device.type == "cuda":
-            torch.cuda.synchronize(bench.device)
-        seconds = time.perf_counter() - start
-        return proposed, {**vars(model.cost), "seconds": seconds, "notes": task.notes}
+
+    def outcomes(self, job: Sequence[Unit]) -> Iterator[Outcome]:
+        budgets = [unit.eps for unit in job if isinstance(unit, AttackUnit)]
+        yield from self.attempt().outcomes(self.model.classifier, budgets)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -200,7 +185,7 @@ class ReplayUnit(Unit):
 
     def compute(self) -> Outcome:
         candidates = self.bench.tensor(self.bench.store.load_images(self.source.key))
-        return Record(self.source.judged(candidates, self.clean), {}), None
+        return Record(self.source.attempt().judged(self.model.classifier, candidates), {}), None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -233,7 +218,7 @@ class ProbeUnit(Unit):
             targets=bench.tensor(source.targets) if source and source.targets is not None else None,
             adversarial=bench.tensor(bench.store.load_images(source.key)) if source else nothing,
             seed=seed,
-            generator=bench.generator(seed),
+            generator=generator_for(seed, bench.device),
             memo=memo,
         )
         with seeded(seed), torch.enable_grad():

@@ -72,11 +72,12 @@ def _descend(
     before = images.new_full((len(rows), LONGEST_CIRCLE), math.nan)
     # An image's signature: far cheaper to keep and compare than the image.
     mix = torch.empty_like(images[0]).normal_(generator=task.generator).flatten()
-    for step in schedule:
+    for count, step in enumerate(schedule):
         loss = partial(_cross_entropy if step.opening else margin, targeted=task.targeted)
         outputs, gradient = steering.gradient(images, loss, goals)
         done = margin(outputs, goals, targeted=task.targeted) > 0
-        if done.any():
+        checking = count % steering.steps_between_checks == 0
+        if checking and done.any():
             broken[rows[done]] = task.confirmed(images[done], rows[done])
             done = broken[rows]
         delta = images - clean
@@ -85,7 +86,7 @@ def _descend(
             signature = (delta.flatten(1) @ mix)[:, None]
             done |= ((signature - before).abs() < 1e-3 * step.size).any(1)
             before = torch.cat([before[:, 1:], signature], 1)
-        if done.any():
+        if checking and done.any():
             found[rows[done]] = images[done]
             going = (~done).nonzero()[:, 0]
             rows, clean, goals, delta, gradient, before = (

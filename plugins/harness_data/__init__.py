@@ -14,4 +14,11 @@ def harness_datasets() -> dict[str, str]:
         "gtsrb": "harness_data.gtsrb:gtsrb",
         "npz": "harness_data.npz:npz",
         "folder": "harness_data.folder:folder",
+        "csv": "harness_data.label_table:label_table",
+        "python": "harness_data.objects:python",
     }
+
+
+@hookimpl
+def harness_defaults() -> dict[str, list[str]]:
+    return {"source_for_objects": ["python"], "builder_for_objects": ["python"]}

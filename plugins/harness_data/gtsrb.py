@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import Dataset, InputError, Resize, Split, SuitePath, cache_folder, describe
+from harness_data.archives import require_modest
 from harness_data.image_files import ImageFiles
 from harness_data.public import fetch, first_existing, root_or_default
 
@@ -71,6 +72,7 @@ def _unpacked(root: Path) -> Path:
         for path in archives:
             try:
                 with zipfile.ZipFile(path) as archive:
+                    require_modest(archive, path)
                     archive.extractall(partial_folder)
             except zipfile.BadZipFile as error:
                 raise InputError(f"{path} is damaged: {describe(error)}", option="root") from error

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from harness import Dataset, ExistingPath, InputError, Split, as_pixels
+from harness_data.archives import require_modest
 
 
 def npz(*, path: ExistingPath, layout: Literal["nchw", "nhwc"] | None = None) -> Dataset:
@@ -16,6 +17,7 @@ def npz(*, path: ExistingPath, layout: Literal["nchw", "nhwc"] | None = None) ->
         raise InputError(f"expected an NPZ archive from numpy.savez, found {path}", option="path")
     with np.load(path) as archive:
         keys = list(archive)
+        require_modest(archive.zip, path)
 
     def split(name: str) -> Split:
         wanted = f"x_{name}", f"y_{name}"
@@ -26,7 +28,7 @@ def npz(*, path: ExistingPath, layout: Literal["nchw", "nhwc"] | None = None) ->
         try:
             with np.load(path) as archive:
                 return Split(as_pixels(archive[wanted[0]], layout), archive[wanted[1]])
-        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except (ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{path}: {', '.join(wanted)}: {error}", option="path") from error
 
     return Dataset(partial(split, "test"), partial(split, "train") if "x_train" in keys else None)

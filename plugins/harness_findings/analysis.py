@@ -1,12 +1,54 @@
 """Gathers the findings of a run."""
 
+from collections.abc import Iterator
+from itertools import groupby
+
 import pandas as pd
 
-from harness import Analysis, Measured, Results
+from harness import Analysis, Finding, Measured, Probe, Results, Study, findings_table
+from harness_findings import attack_checks, probes
+from harness_findings.evidence import cases
+from harness_findings.masking import check_strength
+from harness_findings.model_checks import check_model, gradient_fault
+
+SEVERITIES = ("serious", "warning", "note")
 
 
 class Findings(Analysis):
     """Checks whether each figure can be believed."""
 
+    def probes(self, study: Study) -> Iterator[Probe]:
+        for name in study.models:
+            yield Probe(name, name, probes.outputs_and_gradients, scope="first")
+        for trial in study.trials:
+            traits, norm = study.traits(trial.attack), study.threats[trial.threat].norm
+            iterates = traits.gradient and not (traits.one_step or traits.strong)
+            if (
+                iterates
+                and trial.eps
+                and norm in ("linf", "l2")
+                and not study.models[trial.model].random
+            ):
+                arguments = {"norm": norm, "eps": trial.eps}
+                yield Probe(trial, trial.model, probes.continued, arguments, trial, "first")
+
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:
-        return {}
+        found = sorted(_findings(results, measured), key=lambda f: SEVERITIES.index(f.severity))
+        # The smallest budget at which something shows stands for all the others.
+        table = findings_table(found).drop_duplicates(
+            ["model", "attack", "code"], ignore_index=True
+        )
+        return {"findings": table}
+
+
+def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
+    for model in results.record["models"]:
+        yield from check_model(results, model, measured.get(model))
+    for (model, _), group in groupby(cases(results), lambda case: (case.model, case.threat)):
+        rising, fault = list(group), gradient_fault(results, model, measured.get(model))
+        for case in rising:
+            yield from check_strength(case, fault)
+        yield from attack_checks.check_growth(rising)
+    yield from attack_checks.check_convergence(measured)
+    yield from attack_checks.check_budgets(results)
+    yield from attack_checks.check_rounding(results)

@@ -1,0 +1,98 @@
+"""One attack on one chunk, judged. It holds plain values only, so it can go to any worker."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.attacks import Kind, Task
+from harness.classifier import Classifier
+from harness.data import Data
+from harness.devices import in_batches, wait_for
+from harness.judge import admit, judge
+from harness.norms import NORMS
+from harness.seeds import generator_for, seeded
+from harness.store import Arrays, Record
+
+Outcome = tuple[Record, NDArray[np.float32] | None]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    attack: Callable[[Task], Any]
+    kind: Kind
+    images: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    targets: NDArray[np.int64] | None
+    # The images to attack: those that the model can get right.
+    rows: NDArray[np.int64]
+    norm: str
+    seed: int
+    draws_seed: int
+    data: Data | None
+
+    def outcomes(self, model: Classifier, budgets: Sequence[float]) -> Iterator[Outcome]:
+        """One search, then a verdict for each budget. Only a scalable attack takes several."""
+        images = torch.tensor(self.images, device=model.device)
+        rows = torch.tensor(self.rows, device=model.device)
+        parts: list[tuple[Tensor, Any]] = []
+        facts = {"forward": 0, "backward": 0, "seconds": 0.0, "notes": {}}
+        for eps in budgets:
+            if len(rows) and eps > 0 and not parts:
+                parts, facts = self._search(model, images, rows, eps)
+            candidates = images.clone()
+            for part, found in parts:
+                proposed = found(eps) if self.kind == "scalable" else found
+                candidates[part] = admit(proposed, images[part], NORMS[self.norm], eps)
+            yield Record(self.judged(model, candidates), facts), candidates.cpu().numpy()
+
+    def judged(self, model: Classifier, candidates: Tensor) -> Arrays:
+        goals = self.labels if self.targets is None else self.targets
+        return judge(
+            model,
+            torch.tensor(self.images, device=model.device),
+            candidates,
+            torch.tensor(goals, device=model.device),
+            targeted=self.targets is not None,
+            norm=NORMS[self.norm],
+            seed=self.draws_seed,
+        )
+
+    def _search(
+        self, model: Classifier, images: Tensor, rows: Tensor, eps: float
+    ) -> tuple[list[tuple[Tensor, Any]], dict[str, Any]]:
+        """What the attack found for each part of `rows`: one part, unless memory ran out."""
+        notes: dict[str, Any] = {}
+
+        def search(part: Tensor) -> tuple[Tensor, Any]:
+            def chosen(array: NDArray[np.int64]) -> Tensor:
+                return torch.tensor(array, device=model.device)[part]
+
+            notes.clear()
+            if len(part) < len(rows):
+                notes["images_at_once"] = len(part)
+            task = Task(
+                model=model,
+                images=images[part],
+                labels=chosen(self.labels),
+                targets=None if self.targets is None else chosen(self.targets),
+                norm=NORMS[self.norm],
+                eps=eps if self.kind == "budgeted" else math.inf,
+                generator=generator_for(self.seed, model.device),
+                data=self.data,
+                notes=notes,
+            )
+            return part, self.attack(task)
+
+        model.cost.forward = model.cost.backward = 0
+        start = time.perf_counter()
+        with seeded(self.seed), torch.enable_grad():
+            parts = in_batches(search, rows, len(rows))
+        wait_for(model.device)
+        return parts, {**vars(model.cost), "seconds": time.perf_counter() - start, "notes": notes}

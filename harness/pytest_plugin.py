@@ -1,0 +1,20 @@
+"""The test kit's fixtures. pytest loads this everywhere, so it imports nothing heavy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+CHECKS = ("budget_and_bounds", "inputs_untouched", "same_seed", "targeted", "batch_of_one")
+
+
+@pytest.fixture(params=CHECKS)
+def attack_contract(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """`attack_contract(name_or_function, **options)` runs once for each check."""
+
+    def check(attack: str | Callable[..., Any], /, **options: Any) -> None:
+        from harness.contract import Contract
+
+        getattr(Contract(attack, options), request.param)()
+
+    return check

@@ -1,0 +1,83 @@
+"""What runs on a Dask worker: it keeps the run's models, and makes one attempt at a time."""
+
+import pickle
+import threading
+from dataclasses import replace
+from typing import Any
+
+import torch
+from distributed import Worker, WorkerPlugin, get_worker
+
+from harness.classifier import Classifier
+from harness.deadline import OutOfTime
+from harness.devices import batch_size, choose_device, kind_of, repeatable_float32
+from harness.execution import Ending, endings_of
+from harness.units import core_digest
+
+# Seeds and costs are the whole process's, so a worker's threads must take turns.
+_turn = threading.Lock()
+
+
+class Models(WorkerPlugin):
+    """Dask hands a plugin to each worker once, also to those that join later."""
+
+    def __init__(self, name: str, pickled: dict[str, bytes], device: str) -> None:
+        self.name, self._pickled, self.device = name, pickled, device
+        self._loaded: dict[str, Classifier] = {}
+
+    def setup(self, worker: Worker) -> None:
+        self._number = worker.name if isinstance(worker.name, int) else 0
+
+    def get(self, key: str) -> Classifier:
+        if key not in self._loaded:
+            device = choose_device(self.device)
+            if device.type == "cuda" and device.index is None:
+                device = torch.device("cuda", self._number % torch.cuda.device_count())
+            self._loaded[key] = _moved(pickle.loads(self._pickled[key]), device)
+        return self._loaded[key]
+
+
+def _moved(model: Classifier, device: torch.device) -> Classifier:
+    size = batch_size(device, 4 * model.profile.largest_activation)
+    return model.to(device).but(
+        device=device,
+        profile=replace(model.profile, batch_size=size),
+        undefended=model.undefended and _moved(model.undefended, device),
+    )
+
+
+def identify(device: str) -> tuple[str, str]:
+    """The kind of device and the code that this worker would compute with."""
+    return kind_of(choose_device(device)), core_digest()
+
+
+def attempt(
+    plugin: str, key: str, pickled: bytes, expected: tuple[str, str], time_limit: float
+) -> tuple[list[Ending], str | None]:
+    """Each budget's ending, and this worker's address if the attack hangs in it."""
+    worker: Any = get_worker()
+    models: Models = worker.plugins[plugin]
+    work, budgets, keeps_images = pickle.loads(pickled)
+    if identify(models.device) != expected:
+        raise RuntimeError(f"the worker {worker.name} has another device or release than the rest")
+    endings: list[Ending] = []
+
+    def run() -> None:
+        with repeatable_float32():
+            outcomes = endings_of(work.outcomes(model, budgets), len(budgets), time_limit)
+            for ending, keeps in zip(outcomes, keeps_images, strict=True):
+                endings.append(ending if keeps or isinstance(ending, str) else (ending[0], None))
+
+    _turn.acquire()
+    thread = threading.Thread(target=run, daemon=True)
+    try:
+        model = models.get(key)
+        thread.start()
+        thread.join(time_limit)
+    finally:
+        # A hung attack keeps the turn, so that nothing runs beside it until the worker restarts.
+        hangs = thread.is_alive()
+        if not hangs:
+            _turn.release()
+    late: list[Ending] = [str(OutOfTime(time_limit))] * len(budgets)
+    return (endings + late)[: len(budgets)], worker.address if hangs else None

@@ -1,0 +1,97 @@
+"""One YAML document: its values within stated limits, and the line of every key."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from harness.errors import InputError, Key
+
+MOST_BYTES = 2**19
+MOST_VALUES = 100_000
+DEEPEST = 30
+
+
+class Written(str):
+    """Text that knows where it was written, in case it is a relative path."""
+
+    folders: tuple[Path, ...] = ()
+
+    def within(self, folders: tuple[Path, ...]) -> Self:
+        self.folders = folders
+        return self
+
+
+def located(values: Any, *folders: Path) -> Any:
+    """A copy with no shared parts, whose texts remember `folders`."""
+    count = 0
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal count
+        count += 1
+        if count > MOST_VALUES or depth > DEEPEST:
+            raise InputError(_TOO_LARGE)
+        if isinstance(value, Mapping):
+            return {key: copy(each, depth + 1) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(each, depth + 1) for each in value]
+        return Written(value).within(folders) if isinstance(value, str | Path) else value
+
+    return copy(values, 0)
+
+
+_TOO_LARGE = (
+    f"a suite may hold {MOST_VALUES:,} values nested {DEEPEST} deep, with its aliases expanded"
+)
+
+
+class Document:
+    """Raises an `InputError` that starts with `name` and the line."""
+
+    def __init__(self, content: str | bytes, name: str) -> None:
+        self.name = name
+        if len(content) > MOST_BYTES:
+            raise InputError(f"{name}: a suite may be at most {MOST_BYTES // 1024} KiB long")
+        try:
+            yaml = YAML(typ="safe", pure=True)
+            self._root = yaml.compose(content)
+            if _expanded_size(self._root, {}) > MOST_VALUES:
+                raise RecursionError
+            self.values = YAML(typ="safe", pure=True).load(content)
+        except MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            start = error.context_mark or mark
+            context = f" ({error.context} from line {start.line + 1})" if error.context else ""
+            raise InputError(f"{name}:{mark.line + 1}: {error.problem}{context}") from None
+        except RecursionError:
+            raise InputError(f"{name}: {_TOO_LARGE}") from None
+        except (YAMLError, ValueError, TypeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"{name}: expected YAML in UTF-8: {reason}") from None
+
+    def find(self, key: Key) -> tuple[int, int]:
+        """How many parts of `key` the document has, and the line of the last of them."""
+        node, line = self._root, 1
+        for depth, part in enumerate(key):
+            children = {}
+            if isinstance(node, MappingNode):
+                children = {str(name.value): (name, value) for name, value in node.value}
+            elif isinstance(node, SequenceNode):
+                children = {str(place): (item, item) for place, item in enumerate(node.value)}
+            if str(part) not in children:
+                return depth, line
+            start, node = children[str(part)]
+            line = start.start_mark.line + 1
+        return len(key), line
+
+
+def _expanded_size(node: Any, known: dict[int, int]) -> int:
+    """Counted before loading, because loading merge keys already expands them."""
+    if id(node) not in known:
+        children = node.value if isinstance(node, SequenceNode) else []
+        if isinstance(node, MappingNode):
+            children = [part for pair in node.value for part in pair]
+        known[id(node)] = 1 + sum(_expanded_size(child, known) for child in children)
+    return known[id(node)]

@@ -1,0 +1,59 @@
+"""Images that are read one at a time, and only when they are needed."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from harness import InputError, as_pixels, stack_images
+
+GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B"}
+IMAGES_SEEN_FOR_COLOUR = 32
+
+
+class LazyImages(ABC):
+    """Images are grey only if `channels` says so, or if every one of a spread of them is."""
+
+    def __init__(self, count: int, channels: int | None = None) -> None:
+        self._converts = channels is not None
+        spread = range(0, count, 1 + count // IMAGES_SEEN_FOR_COLOUR)
+        self._channels = channels or max(len(self._pixels(index, None)) for index in spread)
+        self.shape = (count, *self.one(0).shape)
+
+    @abstractmethod
+    def read(self, index: int) -> Any:
+        """A PIL image, or an array of pixels."""
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """What a message calls the image."""
+
+    def __getitem__(self, indices: NDArray[np.int64]) -> NDArray[Any]:
+        images = [self.one(index) for index in indices]
+        for index, image in zip(indices, images, strict=True):
+            if image.shape != self.shape[1:]:
+                found, first = ("×".join(map(str, each[-2:])) for each in (image.shape, self.shape))
+                raise InputError(
+                    f"{self.name(index)} is {found}, where {self.name(0)} is {first}. "
+                    "Set data.size to resize all images"
+                )
+        return stack_images(images, self.shape[1:])
+
+    def one(self, index: int) -> NDArray[Any]:
+        """One CHW image at its own size."""
+        pixels = self._pixels(index, self._channels if self._converts else None)
+        if len(pixels) not in (1, self._channels):
+            raise InputError(f"{self.name(index)} is in colour among grey images. Set channels")
+        return np.broadcast_to(pixels, (self._channels, *pixels.shape[1:]))
+
+    def _pixels(self, index: int, channels: int | None) -> Any:
+        """Transparency is dropped, and 16 bits become float32."""
+        image = self.read(int(index))
+        if not isinstance(image, Image.Image):
+            return as_pixels(np.asarray(image)[None], whole_set=False)[0]
+        if image.mode.startswith("I"):
+            return np.asarray(image, np.float32)[None].clip(0, 65535) / np.float32(65535)
+        grey = channels == 1 or image.mode in GREY_MODES
+        return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB"))).transpose(2, 0, 1)

@@ -1,0 +1,103 @@
+"""Findings about how attacks behaved: over budgets, at their end, and on rounding."""
+
+import math
+from collections.abc import Iterator
+
+from harness import Finding, Measured, Results, Trial, eps_text
+from harness_findings.evidence import Case, beats
+
+STILL_IMPROVING_SHARE = 0.05
+LOST_SHARE = 0.25
+FEWEST_IMAGES = 5
+
+
+def check_growth(rising: list[Case]) -> Iterator[Finding]:
+    """`rising` are the cases of one model and threat."""
+    last = rising[-1]
+    threat = last.results.record["suite"]["threats"][last.threat]
+    _, height, width = shape = last.results.record["data"]["shape"]
+    values = math.prod(shape)
+    any_image = {"linf": 1, "l2": math.sqrt(values), "l1": values, "l0": height * width}
+    for name in last.having(one_step=False, kind="budgeted"):
+        left = last.scores[name]
+        if last.eps >= any_image[threat["norm"]] and not threat["target"] and left.mean() > 0.01:
+            yield Finding(
+                last.model,
+                name,
+                "unbounded-failure",
+                "serious",
+                f"At {last} the budget allows any image, and {name} still leaves "
+                f"{left.mean():.1%}. No model is that robust, so it is stuck. Use `strongest`.",
+            )
+        for case in (each for each in rising[:-1] if name in each.scores):
+            earlier = case.scores[name]
+            stalled = (
+                last.eps >= 2 * case.eps > 0 and earlier.sum() <= left.sum() and _midway(case, name)
+            )
+            if beats(earlier, left, 0.05) or stalled:
+                yield Finding(
+                    last.model,
+                    name,
+                    "success-not-growing",
+                    "warning",
+                    f"{name} leaves {earlier.mean():.1%} at {case} and {left.mean():.1%} at "
+                    f"{last}. A larger budget should break more, so the search is stuck or "
+                    "overshoots. Leave its step size unset, or use `strongest`.",
+                )
+                break
+
+
+def _midway(case: Case, attack: str) -> bool:
+    """Whether the attack broke a fair number of images and left a fair number."""
+    rows = case.results.summary
+    clean = rows.loc[rows["model"] == case.model, "clean_accuracy"].iloc[0]
+    left, count = case.scores[attack].mean(), len(case.scores[attack])
+    return bool(min(left, clean - left) >= max(0.1, 2 * FEWEST_IMAGES / count))
+
+
+def check_convergence(measured: Measured) -> Iterator[Finding]:
+    for trial, arrays in measured.items():
+        if not isinstance(trial, Trial) or trial.eps is None:
+            continue
+        broken, probed = int(arrays["broken"].sum()), len(arrays["broken"])
+        if broken >= max(FEWEST_IMAGES, STILL_IMPROVING_SHARE * probed):
+            yield Finding(
+                trial.model,
+                trial.attack,
+                "not-converged",
+                "warning",
+                f"At {trial.threat} {eps_text(trial.eps)}, {trial.attack} was still improving when "
+                f"it stopped: five more small steps break another {broken} of {probed} images. "
+                "Its figure is too high. Give it more steps, or use `strongest`.",
+            )
+
+
+def check_budgets(results: Results) -> Iterator[Finding]:
+    for trial in results.record["trials"]:
+        if (trial["failure"] or "").startswith(("the attack moved", "the attack returned pixels")):
+            yield Finding(
+                trial["model"],
+                trial["attack"],
+                "outside-budget",
+                "serious",
+                f"Under {trial['threat']}, {trial['failure']}. Such images prove nothing, so the "
+                "attack has no figure. Make it project onto the budget and clip to [0, 1].",
+            )
+
+
+def check_rounding(results: Results) -> Iterator[Finding]:
+    rows = results.summary[results.summary["attack"].isin(results.record["attacks"])]
+    for row in rows.itertuples():
+        lost = row.success_rate - row.success_rate_8bit
+        enough = lost * row.clean_accuracy * row.samples >= FEWEST_IMAGES
+        random = results.record["models"][row.model]["random"]
+        if enough and lost >= LOST_SHARE * row.success_rate and not random:
+            yield Finding(
+                row.model,
+                row.attack,
+                "lost-in-8-bits",
+                "note",
+                f"At {row.threat} {eps_text(row.eps)}, success falls from {row.success_rate:.1%} "
+                f"to {row.success_rate_8bit:.1%} when images are rounded to 8 bits. If your "
+                "attacker must supply image files, read the column success_rate_8bit.",
+            )

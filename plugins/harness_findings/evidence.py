@@ -1,0 +1,72 @@
+"""The attacks' per-image scores on one model, arranged for comparing them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness import WORST_CASE, Results, eps_text
+
+Scores = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model under one threat and eps: each attack's robust score per image."""
+
+    results: Results
+    model: str
+    threat: str
+    eps: float
+    scores: dict[str, Scores]
+
+    def __str__(self) -> str:
+        return f"{self.threat} {eps_text(self.eps)}"
+
+    @cached_property
+    def attacks(self) -> list[str]:
+        return [name for name in self.scores if name != WORST_CASE]
+
+    def having(self, **traits: Any) -> list[str]:
+        declared = self.results.record["attacks"]
+        return [name for name in self.attacks if traits.items() <= declared[name].items()]
+
+    def together(self, attacks: Iterable[str]) -> Scores:
+        return np.asarray(np.min([self.scores[name] for name in attacks], axis=0))
+
+    def notes(self, attack: str) -> list[dict[str, Any]]:
+        """What the attack noted on each chunk."""
+        wanted = (self.model, self.threat, attack)
+        return next(
+            list(trial["notes"])
+            for trial in self.results.record["trials"]
+            if (trial["model"], trial["threat"], trial["attack"]) == wanted
+            and trial["eps"] in (self.eps, None)
+        )
+
+    def reach(self, attack: str) -> float:
+        """How many budgets the attack's steps can span, where it says."""
+        return float(
+            min((each.get("reach", np.inf) for each in self.notes(attack)), default=np.inf)
+        )
+
+
+def cases(results: Results) -> list[Case]:
+    """By model and threat, with rising eps."""
+    count, found = (
+        results.record["data"]["samples"],
+        dict[tuple[str, str, float], dict[str, Scores]](),
+    )
+    blocks = results.samples["robust"].to_numpy().reshape(-1, count)
+    for row, scores in zip(results.samples[::count].itertuples(), blocks, strict=True):
+        found.setdefault((row.model, row.threat, row.eps), {})[row.attack] = scores
+    return [Case(results, *key, scores) for key, scores in found.items()]
+
+
+def beats(winner: Scores, loser: Scores, by: float) -> bool:
+    """Whether `winner` leaves `by` less robust, and by three standard errors of a paired test."""
+    gaps = loser - winner
+    return bool(gaps.mean() >= by and gaps.sum() >= 3 * np.sqrt(np.square(gaps).sum()))

@@ -1,0 +1,89 @@
+"""Tells a model that hides its gradient from an attack that is merely weak."""
+
+from collections.abc import Iterator
+
+from harness import WORST_CASE, Finding
+from harness_findings.evidence import Case, beats
+
+# Random search beats PGD by up to 8 points on honestly robust MNIST models.
+MASKING_GAP = 0.1
+ONE_STEP_GAP = 0.05
+WEAK_GAP = 0.2
+
+
+def check_strength(case: Case, gradient_fault: str | None) -> Iterator[Finding]:
+    plain = case.having(gradient=True, strong=False)
+    short = [name for name in plain if case.reach(name) < 1 - 1e-9]
+    for name in short:
+        seen = f"its steps span only {case.reach(name):.0%} of the budget at {case}"
+        yield _weak(case, name, seen, "Raise its steps or its step size, or leave the size unset.")
+    sound = [name for name in plain if name not in short]
+    if sign := _sign_of_masking(case, sound, gradient_fault):
+        for name in sound:
+            yield Finding(
+                case.model,
+                name,
+                "gradient-masking",
+                "serious",
+                f"At {case}, {sign}. The model hides its gradient, so the "
+                f"{case.scores[name].mean():.1%} that {name} leaves may be far above the truth. "
+                "Trust only a worst case that includes `strongest`.",
+            )
+        return
+    worst = case.scores.get(WORST_CASE)
+    for name in case.having(one_step=False, strong=False):
+        if name not in short and worst is not None and beats(worst, case.scores[name], WEAK_GAP):
+            left, truth = case.scores[name].mean(), worst.mean()
+            seen = f"it leaves {left:.1%} at {case}, where the worst case is {truth:.1%}"
+            yield _weak(case, name, seen, "Give it more effort, or quote the worst case.")
+
+
+def _weak(case: Case, attack: str, seen: str, remedy: str) -> Finding:
+    message = f"{attack} is weak here: {seen}. That is no merit or fault of the model. {remedy}"
+    return Finding(case.model, attack, "weak-attack", "warning", message)
+
+
+def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -> str | None:
+    if not sound or case.eps == 0:
+        return None
+    following = case.together(sound)
+    if gradient_fault and following.any():
+        return gradient_fault
+    iterative = [name for name in case.having(one_step=False, kind="budgeted") if name in sound]
+    if not iterative:
+        return None
+    many_steps, left = case.together(iterative), following.mean()
+    for name in case.having(one_step=True):
+        if beats(case.scores[name], many_steps, ONE_STEP_GAP):
+            one, many = case.scores[name].mean(), many_steps.mean()
+            return f"one step ({name}) leaves {one:.1%} and many steps leave {many:.1%}"
+    for name in case.having(gradient=False):
+        if beats(case.scores[name], following, MASKING_GAP) and _went_around_gradient(case, name):
+            return (
+                f"{name} leaves {case.scores[name].mean():.1%} without the model's own gradient, "
+                f"and the gradient attacks leave {left:.1%}"
+            )
+    replays = case.results.tables["_replays"]
+    here = (replays[["model", "threat", "eps"]] == (case.model, case.threat, case.eps)).all(axis=1)
+    for row in replays[here].itertuples():
+        if left - row.robust_accuracy >= max(MASKING_GAP, 9 / len(following)):
+            return (
+                f"images made for {row.source} leave {row.robust_accuracy:.1%}, "
+                f"and the gradient attacks leave {left:.1%}"
+            )
+    return None
+
+
+def _went_around_gradient(case: Case, attack: str) -> bool:
+    """An ensemble may win by plain effort, which is no sign of masking; its notes tell which."""
+    if not case.results.record["attacks"][attack]["strong"]:
+        return True
+    notes = case.notes(attack)
+    without_gradient = sum(
+        count
+        for each in notes
+        for stage, count in each.get("broken_by", {}).items()
+        if stage in each.get("gradient_free_stages", ())
+    )
+    adapted = any(each.get("adaptations") for each in notes)
+    return adapted or without_gradient >= MASKING_GAP * len(case.scores[attack])

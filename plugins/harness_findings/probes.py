@@ -1,0 +1,64 @@
+"""The few passes that findings need beyond the stored results."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from harness import NORMS, ProbeTask, decide, margin
+
+PROBED_IMAGES = 64
+CONTINUED_IMAGES = 128
+CONTINUED_STEPS = 5
+
+
+def _few(task: ProbeTask, most: int) -> slice:
+    """Large images get fewer, so that a probe stays cheap beside any attack."""
+    return slice(most if task.images[0].numel() < 2**14 else most // 8)
+
+
+def _cross_entropy(outputs: Tensor, goals: Tensor) -> Tensor:
+    return functional.cross_entropy(outputs, goals, reduction="none")
+
+
+def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
+    """For each of a few clean images: what the outputs are like, and if the gradient helps."""
+    model, images = task.model, task.images[_few(task, PROBED_IMAGES)]
+    outputs = model.predict(images)
+    found = {
+        "probabilities": (outputs.amin(1) >= 0) & ((outputs.sum(1) - 1).abs() < 1e-3),
+        "log_probabilities": outputs.logsumexp(1).abs() < 1e-4,
+        "decision": decide(outputs),
+    }
+    if not model.differentiable:
+        return found
+    decisions, pixels = found["decision"].clamp(min=0), images.clone().requires_grad_()
+    outputs = model.outputs(pixels)
+    (gradient,) = torch.autograd.grad(_cross_entropy(outputs, decisions).sum(), pixels)
+    direction = gradient.nan_to_num(0, 0, 0).sign()
+    before = margin(outputs.detach(), decisions, targeted=False)
+    after = margin(model.predict((images + direction / 255).clamp(0, 1)), decisions, targeted=False)
+    return found | {
+        "nan_gradient": ~gradient.flatten(1).isfinite().all(1),
+        "zero_gradient": (gradient == 0).flatten(1).all(1),
+        "misleading_gradient": after < before,
+    }
+
+
+def continued(task: ProbeTask, *, norm: str, eps: float) -> dict[str, Tensor]:
+    """Which images an attack left unbroken, and a few more small steps of the same kind break."""
+    few, geometry, targeted = _few(task, CONTINUED_IMAGES), NORMS[norm], task.targets is not None
+    goals = (task.labels if task.targets is None else task.targets)[few]
+    images, clean = task.adversarial[few], task.images[few]
+    left = (margin(task.model.predict(images), goals, targeted=targeted) < 0) & (
+        decide(task.model.predict(clean)) == task.labels[few]
+    )
+    broken = torch.zeros_like(left)
+    for rows in left.nonzero()[:, 0].split(task.model.profile.batch_size) if left.any() else ():
+        batch = images[rows]
+        for _ in range(CONTINUED_STEPS):
+            loss = _cross_entropy(task.model(batch.requires_grad_()), goals[rows]).sum()
+            (gradient,) = torch.autograd.grad(-loss if targeted else loss, batch)
+            delta = batch.detach() + eps / 16 * geometry.steepest(gradient) - clean[rows]
+            batch = (clean[rows] + geometry.project(delta, eps)).clamp(0, 1)
+        broken[rows] = margin(task.model.predict(batch), goals[rows], targeted=targeted) > 0
+    return {"broken": broken}
