@@ -1,33 +1,54 @@
 """The headline figures in words, for the terminal and for reports alike."""
 
+import itertools
 import math
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
+
+import numpy as np
 
 from harness.results import Results
 from harness.wording import eps_text, percent
 
 NORM_SIGNS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
+NO_STRONG_ATTACK = "no-strong-attack"
 
 
 @dataclass(frozen=True)
 class Score:
-    """`value` is NaN where there is no figure."""
+    """`value` is NaN where there is no figure. After a failure, `upper_bound` is what is known."""
 
     eps: float
+    status: str
     value: float
     low: float
     high: float
-    text: str
-    interval: str
+    upper_bound: float
+
+    @property
+    def text(self) -> str:
+        return percent(self.value) if self.status == "ok" else self.status
+
+    @property
+    def interval(self) -> str:
+        if self.status == "ok":
+            return f"{percent(self.low)}–{percent(self.high)}"
+        return "" if math.isnan(self.upper_bound) else f"at most {percent(self.upper_bound)}"
 
 
 @dataclass(frozen=True)
 class Standing:
+    """`cautions` are the codes of the model's serious findings."""
+
     model: str
-    clean: str
+    clean_accuracy: float
     scores: list[Score]
     cautions: list[str]
+
+    @property
+    def clean(self) -> str:
+        return percent(self.clean_accuracy)
 
 
 @dataclass(frozen=True)
@@ -35,44 +56,58 @@ class Board:
     """One threat's worst case, with the best model first."""
 
     threat: str
+    norm: str
     targeted: bool
-    title: str
-    budgets: list[str]
+    eps: list[float]
     standings: list[Standing]
 
+    @property
+    def measure(self) -> str:
+        return "resisted target" if self.targeted else "robust accuracy"
 
-def leaderboards(results: Results, most_budgets: int = 5) -> list[Board]:
+    @property
+    def title(self) -> str:
+        return f"{self.threat} ({self.norm}): {self.measure}, worst case over all attacks"
+
+    @property
+    def budgets(self) -> list[str]:
+        return list(map(eps_text, self.eps))
+
+    @property
+    def attacked(self) -> bool:
+        return any(score.status != "skipped" for each in self.standings for score in each.scores)
+
+
+def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
     """A board per threat, untargeted ones first, at evenly spread budgets if there are many."""
-    serious = results.findings[results.findings["severity"] == "serious"]
+    serious = [row for row in results.findings.itertuples() if row.severity == "serious"]
     boards = []
     for threat, rows in results.headline.groupby("threat", sort=False):
-        budgets = sorted(rows["eps"].unique())
-        budgets = sorted(budgets[:: -math.ceil(len(budgets) / most_budgets)])
-        standings = []
-        for model, own in rows[rows["eps"].isin(budgets)].groupby("model", sort=False):
-            cautions = list(serious.loc[serious["model"] == model, "code"].unique())
-            if ((own["status"] == "ok") & ~own["strong"]).any():
-                cautions.append("no-strong-attack")
-            scores = [_score(row) for row in own.itertuples()]
-            clean = percent(own["clean_accuracy"].iloc[0])
-            standings.append(Standing(model, clean, scores, list(dict.fromkeys(cautions))))
-        standings.sort(key=_rank)
-        targeted, norm = rows["targeted"].iloc[0], NORM_SIGNS[rows["norm"].iloc[0]]
-        measure = "resisted target" if targeted else "robust accuracy"
-        title = f"{threat} ({norm}): {measure}, worst case over all attacks"
-        boards.append(Board(threat, targeted, title, list(map(eps_text, budgets)), standings))
-    return sorted(boards, key=lambda board: board.targeted)
+        every = np.unique(rows["eps"])
+        places = np.linspace(len(every) - 1, 0, most_budgets or len(every)).round().astype(int)
+        budgets = np.unique(every[places]).tolist()
+        shown = rows[rows["eps"].isin(budgets)].itertuples()
+        standings = [
+            _standing(list(own), [row.code for row in serious if row.model in (model, "")])
+            for model, own in itertools.groupby(shown, attrgetter("model"))
+        ]
+        norm, targeted = NORM_SIGNS[rows["norm"].iloc[0]], bool(rows["targeted"].iloc[0])
+        boards.append(Board(threat, norm, targeted, budgets, sorted(standings, key=_rank)))
+    return sorted(boards, key=attrgetter("targeted"))
 
 
-def _rank(standing: Standing) -> tuple[bool, float]:
-    total = sum(score.value for score in standing.scores)
-    return math.isnan(total), -total
+def _standing(rows: list[Any], cautions: list[str]) -> Standing:
+    if any(row.status == "ok" and not row.strong for row in rows):
+        cautions.append(NO_STRONG_ATTACK)
+    scores = [
+        Score(row.eps, row.status, row.robust_accuracy, row.ci_low, row.ci_high, row.upper_bound)
+        for row in rows
+    ]
+    return Standing(rows[0].model, rows[0].clean_accuracy, scores, list(dict.fromkeys(cautions)))
 
 
-def _score(row: Any) -> Score:
-    if row.status == "ok":
-        text, interval = percent(row.robust_accuracy), f"{row.ci_low:.1%}–{row.ci_high:.1%}"
-    else:
-        bound = "" if math.isnan(row.upper_bound) else f"at most {percent(row.upper_bound)}"
-        text, interval = row.status, bound
-    return Score(row.eps, row.robust_accuracy, row.ci_low, row.ci_high, text, interval)
+def _rank(standing: Standing) -> tuple[float, float]:
+    """By the sum over the budgets, then by clean accuracy. A missing figure comes last."""
+    totals = sum(score.value for score in standing.scores), standing.clean_accuracy
+    first, second = (math.inf if math.isnan(each) else -each for each in totals)
+    return first, second

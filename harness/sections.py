@@ -10,17 +10,32 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """A block about one threat, budget or model is shown only while the reader has it chosen."""
+
+    threat: str | None = None
+    eps: float | None = None
+    model: str | None = None
+
+
 @dataclass(frozen=True)
-class Table:
-    """`formats` maps a column to a format spec such as `.1%`. Missing values show as a dash."""
+class Table(Block):
+    """`formats` maps a column to a format spec such as `.1%`. Missing values show as a dash.
+
+    A row is hidden with any model that its `model_columns` name. In a `matrix` the first column
+    names the rows, and each of the others is a model's and holds shares, which are shaded.
+    """
 
     title: str
     rows: "pd.DataFrame"
     formats: Mapping[str, str] = field(default_factory=dict)
+    model_columns: Sequence[str] = ("model",)
+    matrix: bool = False
 
 
 @dataclass(frozen=True)
-class Figure:
+class Figure(Block):
     """`draw` fills an empty matplotlib figure of `size` inches, already in the report's style."""
 
     title: str
@@ -37,7 +52,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class ImageGrid:
+class ImageGrid(Block):
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Picture | None]]

@@ -17,21 +17,25 @@ def show_results(results: Results) -> None:
     for board in leaderboards(results, most_budgets=4):
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         table.add_column("model", overflow="fold")
-        for heading in ("clean", *(f"eps {eps}" for eps in board.budgets)):
+        budgets = board.budgets if board.attacked else []
+        for heading in ("clean", *(f"eps {eps}" for eps in budgets)):
             table.add_column(heading, justify="right", overflow="fold")
         table.add_column("caution", style="red", overflow="fold")
         for each in board.standings:
             cells = [Text.assemble(s.text, " ", (s.interval, "dim")) for s in each.scores]
-            table.add_row(each.model, each.clean, *cells, ", ".join(each.cautions))
-        console.print(f"\n{board.title}", style="bold")
+            table.add_row(each.model, each.clean, *cells[: len(budgets)], ", ".join(each.cautions))
+        title = board.title if board.attacked else f"{board.threat}: no attack was run"
+        console.print(f"\n{title}", style="bold")
         console.print(table)
     console.print()
     record = results.record
+    serious = results.findings[results.findings["severity"] == "serious"]
     lines = [
-        f"{row.severity.capitalize()}: {row.model}: {row.code}: {row.message}"
-        for row in results.findings.itertuples()
-        if row.severity == "serious"
+        ": ".join(filter(None, ("Serious", row.model, row.code, row.message)))
+        for row in serious.drop_duplicates(["model", "code"]).itertuples()
     ]
+    if more := len(results.findings) - len(lines):
+        lines.append(f"More findings: {more}, in findings.csv and the report.")
     lines += [f"Failed: {failure}" for failure in record["failures"]]
     lines += [f"Missed: {miss}" for miss in record["missed"]]
     if record["failures"] and (results.folder / PREVIOUS).is_dir():

@@ -1,17 +1,25 @@
-"""The HTML report, and the sections that every run has."""
+"""The HTML report, the exports, and the sections that every run has."""
 
 from harness import hookimpl
 
 
 @hookimpl
 def harness_reports() -> dict[str, str]:
-    return {"html": "harness_reports.page:html"}
+    return {
+        "html": "harness_reports.page:html",
+        "latex": "harness_reports.typeset:latex",
+        "markdown": "harness_reports.typeset:markdown",
+        "junit": "harness_reports.junit:junit",
+        "figures": "harness_reports.files:figures",
+        "npz": "harness_reports.files:npz",
+        "png": "harness_reports.files:png",
+    }
 
 
 @hookimpl
 def harness_sections() -> dict[str, str]:
     return {
-        "curves": "harness_reports.curves:curves",
+        "charts": "harness_reports.charts:charts",
         "attacks": "harness_reports.attack_table:attack_table",
         "gallery": "harness_reports.gallery:gallery",
     }

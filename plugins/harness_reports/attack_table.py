@@ -6,6 +6,12 @@ import pandas as pd
 
 from harness import WORST_CASE, Results, Section, Table, eps_text
 
+FORMATS = {
+    **dict.fromkeys(("robust accuracy", "resisted target", "success"), ".1%"),
+    **{"median distance": ".3g", "PSNR": ".1f", "forward": ",.0f", "backward": ",.0f"},
+    "seconds": ",.2f",
+}
+
 
 def attack_table(results: Results) -> Iterator[Section]:
     """Each attack's own figures and cost."""
@@ -13,25 +19,28 @@ def attack_table(results: Results) -> Iterator[Section]:
     if rows.empty:
         return
     text = (
-        "Each attack's raw result. Success and distance are over the images that were classified "
-        "correctly; ∞ means that half of them or more resisted. Passes are counted per image."
+        "Each attack’s raw result. Success and distance are over the images that were classified "
+        "correctly; ∞ means that half of them or more resisted. Forward and backward passes are "
+        "counted per image."
     )
-    ran, skipped = rows[rows["status"] != "skipped"], rows[rows["status"] == "skipped"]
-    tables = [_table(str(threat), own) for threat, own in ran.groupby("threat", sort=False)]
-    if len(skipped):
-        reasons = skipped.groupby(["threat", "attack", "reason"], sort=False)["model"]
-        models = reasons.agg(lambda names: ", ".join(names.unique())).rename("models")
-        tables.append(Table("Skipped", models.reset_index()))
+    tables = []
+    for threat, own in rows.groupby("threat", sort=False):
+        ran = own[own["status"] != "skipped"]
+        for eps, shown in _columns(ran).groupby(ran["eps"]):
+            title = f"Each attack, {threat} at {eps_text(eps)}"
+            tables.append(Table(title, shown, FORMATS, threat=threat, eps=eps))
+        if len(skipped := own[own["status"] == "skipped"]):
+            reasons = skipped.groupby(["attack", "reason"], sort=False)["model"]
+            models = reasons.agg(lambda names: ", ".join(names.unique())).rename("models")
+            tables.append(Table(f"Skipped under {threat}", models.reset_index(), threat=threat))
     yield Section("Attacks", [text, *tables], order=20)
 
 
-def _table(threat: str, rows: pd.DataFrame) -> Table:
-    measure = "resisted target" if rows["targeted"].iloc[0] else "robust accuracy"
+def _columns(rows: pd.DataFrame) -> pd.DataFrame:
     shown = {
         "model": rows["model"],
         "attack": rows["attack"],
-        "eps": rows["eps"].map(eps_text),
-        measure: rows["robust_accuracy"],
+        "resisted target" if rows["targeted"].any() else "robust accuracy": rows["robust_accuracy"],
         "success": rows["success_rate"],
         "median distance": rows["median_distance"],
         "PSNR": rows["mean_psnr"],
@@ -40,6 +49,5 @@ def _table(threat: str, rows: pd.DataFrame) -> Table:
         "seconds": rows["seconds"],
     }
     if (rows["status"] == "failed").any():
-        shown["status"] = rows["status"].where(rows["status"] == "ok", "failed: " + rows["reason"])
-    formats = dict.fromkeys(("PSNR", "forward", "backward"), ".1f") | {"seconds": ".2f"}
-    return Table(threat, pd.DataFrame(shown), formats | {measure: ".1%", "success": ".1%"})
+        shown["status"] = rows["status"]
+    return pd.DataFrame(shown)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from harness import Figure
+from harness_reports.sketch import COLOURS
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
 LARGEST_PICTURE = 128
+LARGEST_LOSSLESS = 64
 
 
 def figure_bytes(figure: Figure, file_format: str) -> bytes:
@@ -29,6 +29,7 @@ def figure_bytes(figure: Figure, file_format: str) -> bytes:
         "font.sans-serif": ["DejaVu Sans"],
         "legend.frameon": False,
         "text.parse_math": False,  # A `$` in a user's name is text.
+        "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
         "svg.fonttype": "none",
         "svg.hashsalt": "harness",
     }
@@ -44,13 +45,15 @@ def figure_bytes(figure: Figure, file_format: str) -> bytes:
 
 
 def as_image(pixels: NDArray[Any]) -> Image.Image:
-    """CHW pixels in [0, 1], rounded to 8 bits. Only three channels or more show in colour."""
+    """CHW pixels in [0, 1], rounded to 8 bits. A second or a fourth channel becomes alpha."""
     levels = (np.asarray(pixels) * 255).round().clip(0, 255).astype(np.uint8)
-    return Image.fromarray(levels[:3].transpose(1, 2, 0) if len(levels) >= 3 else levels[0])
+    return Image.fromarray(levels[:4].transpose(1, 2, 0) if len(levels) > 1 else levels[0])
 
 
-def thumbnail_bytes(pixels: NDArray[Any]) -> bytes:
-    image, buffer = as_image(pixels), io.BytesIO()
+def thumbnail(pixels: NDArray[Any]) -> tuple[str, bytes]:
+    """The media type and the bytes. A large picture is shrunk and compressed with loss."""
+    image, buffer = as_image(pixels[: 3 if len(pixels) >= 3 else 1]), io.BytesIO()
+    file_format = "png" if max(image.size) <= LARGEST_LOSSLESS else "jpeg"
     image.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
-    image.save(buffer, "png")
-    return buffer.getvalue()
+    image.save(buffer, file_format, quality=85)
+    return f"image/{file_format}", buffer.getvalue()

@@ -1,0 +1,134 @@
+"""What the report shows of comparisons, transfer and classes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness import Results, Section, Table, eps_text
+
+MOST_CLASSES = 16
+
+
+def comparisons(results: Results) -> Iterator[Section]:
+    """Which differences between models are real."""
+    rows = _figures(results, "comparisons")
+    if rows.empty:
+        return
+    scores = results.headline.set_index(["threat", "eps", "model"])["robust_accuracy"]
+    a, b = (
+        scores.reindex(pd.MultiIndex.from_frame(rows[["threat", "eps", side]])).to_numpy()
+        for side in ("model_a", "model_b")
+    )
+    rows = rows.iloc[np.lexsort((-np.minimum(a, b), -np.maximum(a, b)))]
+    ahead = rows["difference"] >= 0
+    low = 100 * rows["ci_low"].where(ahead, -rows["ci_high"])
+    high = 100 * rows["ci_high"].where(ahead, -rows["ci_low"])
+    shown = pd.DataFrame(
+        {
+            "ahead": rows["model_a"].where(ahead, rows["model_b"]),
+            "behind": rows["model_b"].where(ahead, rows["model_a"]),
+            "points": 100 * rows["difference"].abs(),
+            "95% interval": [
+                each.replace("-", "−") for each in map("{:z.1f} to {:z.1f}".format, low, high)
+            ],
+            "p": ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in rows["p_value"]],
+            "verdict": rows["verdict"].mask(rows["significant"], "a real difference"),
+        }
+    )
+    formats = {"points": ".1f"}
+    tables = [
+        Table(f"Each pair, {title}", own, formats, ("ahead", "behind"), **view)
+        for title, view, own in _views(rows, shown)
+    ]
+    text = (
+        "Every model sees the same images, so each pair is tested on the images where the two "
+        f"differ (McNemar’s exact test). Each p is corrected for all {len(rows):,} comparisons of "
+        "this run; the intervals are not."
+    )
+    yield Section("Are the differences real?", [text, *tables], order=25)
+
+
+def transfer(results: Results) -> Iterator[Section]:
+    """How well each model's adversarial images fool the others."""
+    rows = _figures(results, "transfer")
+    if rows.empty:
+        return
+    own = _figures(results, "summary")
+    own = own[own["attack"].isin(rows["attack"]) & own["model"].isin(rows["source"])]
+    rows = pd.concat([rows, own.assign(source=own["model"])], ignore_index=True)
+    models, tables = list(results.record["models"]), []
+    for title, view, each in _views(rows, rows):
+        rates = each.groupby(["source", "model"])["success_rate"].max()
+        sources = [name for name in models if name in set(each["source"])]
+        matrix = _matrix("made for", sources, rates.unstack().reindex(sources, columns=models))
+        tables.append(Table(f"Success, {title}", matrix, {}, ("made for",), True, **view))
+    text = (
+        "Images made for the model of a row, tried on the model of a column: the share of that "
+        "model’s correct images that the best attack breaks. These successes count in the worst "
+        "case. A column whose darkest cell is off the diagonal was attacked badly on its own."
+    )
+    yield Section("Transfer", [text, *tables], order=30)
+
+
+def classes(results: Results) -> Iterator[Section]:
+    """Accuracy for each class, and the worst class."""
+    rows = results.tables.get("classes")
+    if rows is None or rows.empty:
+        return
+    names, models = np.array(results.class_names), list(results.record["models"])
+    weakest = rows.groupby("class")["robust_accuracy"].mean().nsmallest(MOST_CLASSES)
+    listed = np.sort(weakest.index)
+
+    def by_class(each: pd.DataFrame, column: str) -> pd.DataFrame:
+        shares = each.set_index(["class", "model"])[column].unstack()
+        return _matrix("class", names[listed], shares.reindex(listed, columns=models))
+
+    text = "Each class has few images, so its figures are far less sure than the headline."
+    if len(listed) < rows["class"].nunique():
+        text += f" The {len(listed)} weakest classes are listed; classes.csv has them all."
+    blocks: list[str | Table] = [text]
+    threats = results.record["suite"]["threats"]
+    for title, view, each in _views(rows, rows):
+        measure = "resisted target" if threats[view["threat"]]["target"] else "robust accuracy"
+        worst = _worst_classes(each[each["worst"]], measure)
+        formats = dict.fromkeys((measure, "clean accuracy"), ".1%")
+        blocks.append(Table(f"The worst class, {title}", worst, formats, **view))
+        heading = f"{measure.capitalize()} by class, {title}"
+        blocks.append(Table(heading, by_class(each, "robust_accuracy"), matrix=True, **view))
+    clean = by_class(rows.drop_duplicates(["model", "class"]), "clean_accuracy")
+    yield Section("Classes", [*blocks, Table("Clean accuracy by class", clean, matrix=True)], 35)
+
+
+def _worst_classes(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Of classes that tie, the first is shown."""
+    first = rows.drop_duplicates("model")
+    ties = first["model"].map(rows["model"].value_counts()) - 1
+    return pd.DataFrame(
+        {
+            "model": first["model"],
+            "class": first["class_name"] + [f" (tied with {n} more)" if n else "" for n in ties],
+            measure: first["robust_accuracy"],
+            "clean accuracy": first["clean_accuracy"],
+            "images": first["samples"],
+        }
+    )
+
+
+def _figures(results: Results, name: str) -> pd.DataFrame:
+    rows = results.tables.get(name)
+    return pd.DataFrame() if rows is None else rows[rows["status"] == "ok"]
+
+
+def _views(
+    rows: pd.DataFrame, shown: pd.DataFrame
+) -> Iterator[tuple[str, dict[str, Any], pd.DataFrame]]:
+    """`shown`, cut by the threat and budget that each of its lines has in `rows`."""
+    for (threat, eps), each in shown.groupby([rows["threat"], rows["eps"]]):
+        yield f"{threat} at {eps_text(eps)}", {"threat": threat, "eps": eps}, each
+
+
+def _matrix(heading: str, names: Any, shares: pd.DataFrame) -> pd.DataFrame:
+    shares.insert(0, heading, names, allow_duplicates=True)
+    return shares

@@ -1,0 +1,52 @@
+"""A table's values as text, the same in every format."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from harness import Board, Table
+
+
+def cell_text(value: Any, spec: str | None = None) -> str:
+    if isinstance(value, str | bool):
+        return str(value)
+    if pd.isna(value):
+        return "–"
+    if not isinstance(value, numbers.Real):
+        return str(value)
+    if math.isinf(value):
+        return "∞" if float(value) > 0 else "−∞"
+    return format(value, spec or ("," if isinstance(value, numbers.Integral) else ".4g"))
+
+
+def text_rows(table: Table) -> Iterator[tuple[list[Any], list[str]]]:
+    """Each row's values, and their texts."""
+    specs = [table.formats.get(name, ".0%" if table.matrix else None) for name in table.rows]
+    for values in table.rows.to_numpy(object).tolist():
+        yield values, list(map(cell_text, values, specs))
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    return [kind.kind in "iuf" for kind in table.rows.dtypes]
+
+
+def board_table(board: Board) -> Table:
+    """A leaderboard with each figure's interval beside it."""
+    budgets = board.budgets if board.attacked else []
+    lines = [
+        [
+            each.model,
+            each.clean_accuracy,
+            *(f"{s.text} ({s.interval})".removesuffix(" ()") for s in each.scores[: len(budgets)]),
+            ", ".join(each.cautions),
+        ]
+        for each in board.standings
+    ]
+    columns = ["model", "clean", *(f"eps {eps}" for eps in budgets), "caution"]
+    rows = pd.DataFrame(lines, columns=columns)
+    if not any(each.cautions for each in board.standings):
+        del rows["caution"]
+    return Table(board.title, rows, {"clean": ".1%"}, threat=board.threat)

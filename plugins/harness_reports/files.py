@@ -1,0 +1,80 @@
+"""Figures and adversarial images, each in a file of its own."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import PositiveInt
+
+from harness import WORST_CASE, Figure, Results, Section, Trial, eps_text
+from harness.output import _write_csv as write_csv
+from harness_reports.drawing import as_image, figure_bytes
+from harness_reports.gallery import kept_successes
+
+LONGEST_NAME = 100
+FACTS = ["index", "label", "prediction", "distance", "survives_8bit"]
+
+
+def figures(
+    results: Results,
+    sections: list[Section],
+    folder: Path,
+    *,
+    formats: tuple[Literal["pdf", "svg", "png"], ...] = ("pdf", "svg"),
+) -> None:
+    """figures/: every figure of the report, as PDF and SVG."""
+    found = [block for each in sections for block in each.blocks if isinstance(block, Figure)]
+    (folder / "figures").mkdir()
+    for number, figure in enumerate(found, 1):
+        for file_format in formats:
+            path = folder / "figures" / f"{_file_name(number, figure.title)}.{file_format}"
+            path.write_bytes(figure_bytes(figure, file_format))
+
+
+def npz(results: Results, sections: list[Section], folder: Path) -> None:
+    """npz/: each attack's successful images, exactly as they were judged."""
+    (folder / "npz").mkdir()
+    for name, trial, rows, images in _successes(results):
+        arrays: dict[str, Any] = {
+            "adversarial": images,
+            "clean": results.clean_images()[rows["position"]],
+            **{column: rows[column].to_numpy() for column in FACTS},
+            **trial._replace(eps=rows["eps"].iloc[0])._asdict(),
+        }
+        np.savez_compressed(folder / "npz" / f"{name}.npz", **arrays)
+
+
+def png(results: Results, sections: list[Section], folder: Path, *, most: PositiveInt = 20) -> None:
+    """png/: up to `most` of each attack's successful images, with each one's verdict as saved."""
+    (folder / "png").mkdir()
+    listed = []
+    for name, trial, rows, images in _successes(results, most):
+        (folder / "png" / name).mkdir()
+        for row, pixels in zip(rows.to_dict("records"), images, strict=True):
+            file = f"{name}/{row['index']}.png"
+            as_image(pixels).save(folder / "png" / file)
+            listed.append((file, *trial, row["index"], row["label"], row["survives_8bit"]))
+    columns = ["file", *Trial._fields, "index", "label", "adversarial_as_saved"]
+    write_csv(pd.DataFrame(listed, columns=columns), folder / "png" / "images.csv")
+
+
+def _successes(
+    results: Results, most: int | None = None
+) -> Iterator[tuple[str, Trial, pd.DataFrame, NDArray[Any]]]:
+    """A minimal attack's successes are those within the threat's largest budget."""
+    broken, trials = kept_successes(results), results.trials
+    for place, rows in broken[broken["attack"] != WORST_CASE].groupby("trial"):
+        trial, rows = trials[place], rows[rows["eps"] == rows["eps"].max()][:most]
+        budget = "" if trial.eps is None else eps_text(trial.eps)
+        name = _file_name(place, " ".join([*trial[:3], budget]))
+        yield name, trial, rows, results.adversarial_images(trial)[rows["position"]]
+
+
+def _file_name(number: int, title: str) -> str:
+    """The number keeps apart names that differ only in what a file name cannot hold."""
+    words = re.sub(r"[^a-z0-9.]+", "-", title.lower())[:LONGEST_NAME].strip("-.")
+    return f"{number:02}-{words}"

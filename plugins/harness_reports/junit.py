@@ -1,0 +1,62 @@
+"""junit.xml: the run as test cases, for a CI system to show."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from harness import Expectation, Results, Section, eps_text, percent
+
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+class Case(NamedTuple):
+    """`outcome` is the tag of the element that holds `text`."""
+
+    group: str
+    name: str
+    outcome: str
+    text: str
+
+
+def junit(results: Results, sections: list[Section], folder: Path) -> None:
+    """junit.xml: a test case for each expectation and each headline figure."""
+    cases = list(_cases(results))
+    outcomes = [case.outcome for case in cases]
+    root = ElementTree.Element("testsuites")
+    counts = {name: outcomes.count(outcome) for name, outcome in COUNTED.items()}
+    suite = _add(
+        root, "testsuite", name=results.record["suite"]["name"], tests=len(cases), **counts
+    )
+    for case in cases:
+        element = _add(suite, "testcase", classname=case.group, name=case.name)
+        message = {"message": case.text} if case.outcome in COUNTED.values() else {}
+        _add(element, case.outcome, **message).text = _legal(case.text)
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(folder / "junit.xml", "utf-8", xml_declaration=True)
+
+
+def _cases(results: Results) -> Iterator[Case]:
+    """They fail exactly when the run's exit status is not 0."""
+    for entry in results.record["suite"]["expect"]:
+        each = Expectation.model_validate(entry)
+        name = f"{each.model}, {each.threat} {eps_text(each.eps)}, {each.attack}"
+        misses = "; ".join(each.misses(results.summary))
+        yield Case("expect", name, "failure" if misses else "system-out", misses or "met")
+    for row in results.headline.itertuples():
+        measure = "resisted target" if row.targeted else "robust accuracy"
+        outcome = {"ok": "system-out", "failed": "error", "skipped": "skipped"}[row.status]
+        text = row.reason or f"{measure} {percent(row.robust_accuracy)}"
+        yield Case(row.model, f"{row.threat} {eps_text(row.eps)}", outcome, text)
+    failures = "\n".join(results.record["failures"])
+    yield Case("run", "every unit finished", "error" if failures else "system-out", failures)
+
+
+def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {k: _legal(str(v)) for k, v in attributes.items()})
+
+
+def _legal(text: str) -> str:
+    return NOT_XML.sub("\ufffd", text)
