@@ -17,5 +17,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[torchattacks,autoattack,benchmarks,dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

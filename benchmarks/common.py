@@ -1,6 +1,7 @@
 """What the benchmarks share: the public checkpoints as suite entries, timing and printing."""
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import ExitStack
@@ -79,6 +80,22 @@ def timed(function, *arguments, **keywords):
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return result, time.perf_counter() - start
+
+
+def command(*words, cache=None):
+    """Seconds and peak megabytes of a Python process."""
+
+    def wait():
+        environment = os.environ | ({"HARNESS_CACHE": cache} if cache else {})
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen([sys.executable, *map(str, words)], env=environment, **quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{words} failed")
+        return usage.ru_maxrss / 1024
+
+    megabytes, seconds = timed(wait)
+    return seconds, megabytes
 
 
 def show(title, rows):

@@ -4,9 +4,7 @@ python benchmarks/core.py [pgd] [wrappers] [startup] [cache] [limits]
 """
 
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -20,7 +18,7 @@ from art.attacks.evasion import ProjectedGradientDescent
 from art.estimators.classification import PyTorchClassifier
 
 import harness
-from common import data_entry, data_folder, load, model_entry, show, timed
+from common import command, data_entry, data_folder, load, model_entry, show, timed
 
 STEPS = 40
 ROUNDS = 2
@@ -123,22 +121,6 @@ def wrappers():
         seconds = {"direct s": direct, "harness.run s": wrapped}
         rows.append({"attack": attack["use"], **seconds, "extra %": 100 * (wrapped / direct - 1)})
     show("A wrapped attack beside the direct call", rows)
-
-
-def command(*words, cache=None):
-    """Seconds and peak megabytes of a Python process."""
-
-    def wait():
-        environment = os.environ | ({"HARNESS_CACHE": cache} if cache else {})
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([sys.executable, *words], env=environment, **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"{words} failed")
-        return usage.ru_maxrss / 1024
-
-    megabytes, seconds = timed(wait)
-    return seconds, megabytes
 
 
 def startup():

@@ -44,6 +44,7 @@ from .options import Measure as Measure
 from .options import Number as Number
 from .options import Options as Options
 from .options import SuitePath as SuitePath
+from .output import write_csv as write_csv
 from .paired import Paired as Paired
 from .paired import holm as holm
 from .paired import paired_test as paired_test

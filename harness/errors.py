@@ -31,7 +31,8 @@ class Skip(Exception):
 def unknown(what: str, name: object, valid: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     names = sorted(valid)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).lower(), names, cutoff=0.5)
+    nearest.sort(key=lambda each: sorted(each) != sorted(str(name).lower()))  # Swapped letters.
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     listed = ", ".join(names[:MOST_NAMES]) + (", …" if len(names) > MOST_NAMES else ".")
     expected = f"Expected one of: {listed}" if names else "None is expected here."

@@ -30,12 +30,14 @@ class Ledger:
     failures: dict[str, str] = field(default_factory=dict)
     computed: int = 0
     cached: int = 0
+    # Leaves out the units that never started because they needed a failed one.
+    failed: int = 0
 
     def failure_among(self, units: Sequence[Unit]) -> str | None:
         return next((self.failures[unit.key] for unit in units if unit.key in self.failures), None)
 
     def counts(self) -> dict[str, int]:
-        return {"computed": self.computed, "cached": self.cached, "failed": len(self.failures)}
+        return {"computed": self.computed, "cached": self.cached, "failed": self.failed}
 
 
 def recall(units: list[Unit], bench: Bench) -> Ledger:
@@ -81,6 +83,7 @@ def execute(
         unit, ending = next(endings)
         if isinstance(ending, str):
             ledger.failures[unit.key] = ending
+            ledger.failed += not ledger.failure_among(unit.needs)
         else:
             record, images = ending
             unit.bench.store.save(unit.key, record, images if unit.keeps_images else None)

@@ -72,7 +72,16 @@ def code_digest(target: Any) -> str:
                 parts.add(installed)
             else:
                 pending += [file for root in _roots(top) for file in _files(root, name)]
-    return digest(getattr(target, "__qualname__", ""), sorted(parts))
+    return digest(_place_in_file(target), sorted(parts))
+
+
+def _place_in_file(target: Any) -> object:
+    """Tells apart the definitions of one file, and closures that were made with other values."""
+    if not inspect.isfunction(target):
+        return getattr(target, "__qualname__", "")
+    captured = [cell.cell_contents for cell in target.__closure__ or ()]
+    plain = [each for each in captured if isinstance(each, int | float | str)]
+    return target.__qualname__, target.__code__.co_firstlineno, plain
 
 
 @cache

@@ -46,7 +46,7 @@ def write_results(results: Results, folder: Path) -> None:
     for name, table in results.tables.items():
         table.to_parquet(stored / f"{name}.parquet", index=False)
         if not name.startswith("_"):
-            _write_csv(table, folder / f"{name}.csv")
+            write_csv(table, folder / f"{name}.csv")
     trials = enumerate(results.record["trials"])
     for name in ["clean", *(f"trial-{place}" for place, each in trials if not each["failure"])]:
         np.save(stored / f"{name}.npy", results.read_images(name))
@@ -59,7 +59,7 @@ def write_record(results: Results, folder: Path) -> None:
     (folder / "run.json").write_text(text + "\n", encoding="utf-8")
 
 
-def _write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     table = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):

@@ -5,7 +5,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,6 +71,7 @@ class Registry:
     def __init__(self, plugins: Iterable[object] = ()) -> None:
         self.broken: dict[str, str] = {}
         self._offers: dict[str, dict[str, list[Component]]] = {kind: {} for kind in KINDS}
+        self._defaults: list[Mapping[str, Any]] = []
         self._manager = pluggy.PluginManager("harness")
         self._manager.add_hookspecs(Hooks)
         for entry in importlib.metadata.entry_points(group="harness"):
@@ -82,12 +83,32 @@ class Registry:
             self.register(plugin)
 
     def register(self, plugin: object, name: str | None = None) -> None:
-        name = str(self._manager.register(plugin, name))
+        try:
+            name = str(self._manager.register(plugin, name))
+        except pluggy.PluginValidationError as error:
+            raise InputError(" ".join(str(error).split())) from error
+        for caller in self._manager.get_hookcallers(plugin) or ():
+            if not caller.has_spec():
+                hooks = [each for each in vars(Hooks) if each.startswith("harness_")]
+                raise InputError(f"{name}: {unknown('hook', caller.name, hooks)}")
+        self._defaults += self._answers("defaults", plugin, name)
         for kind, offers in self._offers.items():
-            for hook in getattr(self._manager.hook, f"harness_{kind}").get_hookimpls():
-                if hook.plugin is plugin:
-                    for offered, reference in hook.function().items():
-                        offers.setdefault(offered, []).append(Component(offered, name, reference))
+            for answer in self._answers(kind, plugin, name):
+                for offered, reference in answer.items():
+                    offers.setdefault(offered, []).append(Component(offered, name, reference))
+
+    def _answers(self, kind: str, plugin: object, name: str) -> Iterator[Mapping[str, Any]]:
+        """Each plugin is asked on its own, so that a fault is known to be its."""
+        for hook in getattr(self._manager.hook, f"harness_{kind}").get_hookimpls():
+            if hook.plugin is plugin:
+                try:
+                    answer = hook.function()
+                except Exception as error:
+                    raise InputError(f"{name}: harness_{kind} failed: {describe(error)}") from error
+                if not isinstance(answer, Mapping):
+                    found = type(answer).__name__
+                    raise InputError(f"{name}: expected a dict from harness_{kind}, found {found}")
+                yield answer
 
     def components(self, kind: str) -> list[Component]:
         return [each for _, offers in sorted(self._offers[kind].items()) for each in offers]
@@ -106,5 +127,4 @@ class Registry:
         return offers[0]
 
     def defaults(self, kind: str) -> list[str]:
-        answers = self._manager.hook.harness_defaults()
-        return sorted({name for answer in answers for name in answer.get(kind, ())})
+        return sorted({name for answer in self._defaults for name in answer.get(kind, ())})

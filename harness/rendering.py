@@ -1,25 +1,38 @@
 """Hands stored results to the report plugins."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from harness.errors import describe
 from harness.options import Configured, Context, configure
 from harness.output import staging
-from harness.registry import Registry
+from harness.registry import Component, Registry
 from harness.results import Results
+from harness.sections import Section
+
+logger = logging.getLogger("harness")
 
 
 def render(
     results: Results, reports: Iterable[Configured], registry: Registry, folder: Path
 ) -> None:
-    sections = [
-        section
-        for component in registry.components("sections")
-        for section in component.load()(results)
-    ]
+    sections = [each for maker in registry.components("sections") for each in _made(maker, results)]
     sections.sort(key=lambda section: section.order)
     for each in reports:
         each(results, sections, folder)
+
+
+def _made(maker: Component, results: Results) -> list[Section]:
+    """Every run shows every plugin's sections, so a broken one must not stop it."""
+    try:
+        return list(maker.load()(results))
+    except Exception as error:
+        text = (
+            f"The section '{maker.name}' of the plugin '{maker.plugin}' failed: {describe(error)}"
+        )
+        logger.warning(text, exc_info=logger.isEnabledFor(logging.DEBUG))
+        return [Section(maker.name, [text])]
 
 
 def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:

@@ -54,16 +54,18 @@ def suite_schema(registry: Registry) -> Schema:
             chosen = {"properties": {"use": {"const": name}}, "required": ["use"]}
             return {
                 "if": chosen,
-                "then": own | {"properties": {"use": {}, **beside, **own["properties"]}},
+                "then": own
+                | {"properties": {key: {} for key in ("use", *beside)} | own["properties"]},
             }
 
-        names = {"enum": list(targets[kind])}
+        # Any text is valid, since a suite's local plugins add names; the list gives completion.
+        names = {"anyOf": [{"enum": list(targets[kind])}, {"type": "string"}]}
         cases = [options_of(name, model) for name, model in targets[kind].items()]
         full = {"type": "object", "properties": {"use": names, **beside}, "allOf": cases or [{}]}
         return {"anyOf": [full, names, {"enum": [None, False]}]}
 
     def block(kind: str, **beside: Any) -> Schema:
-        names = {"type": "array", "items": {"enum": list(targets[kind])}}
+        names = {"type": "array", "items": entry(kind)}
         return {"anyOf": [{"type": "object", "additionalProperties": entry(kind, **beside)}, names]}
 
     grid = {"type": ["object", "array"]}

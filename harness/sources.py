@@ -20,9 +20,9 @@ Names = tuple[str, ...]
 class Sources:
     def __init__(self, source: Configured, selection: Selection) -> None:
         self._selection = selection
-        self._testing = self._training = _read_once(source())
+        self._testing = self._training = _read_once(source)
         if selection.train:
-            other = _read_once(selection.train())
+            other = _read_once(selection.train)
             self._training = replace(other, train=other.train or other.test)
             if not other.train and other.test().fingerprint == self._testing.test().fingerprint:
                 raise InputError("these are the test images; expected other ones", option="train")
@@ -61,7 +61,10 @@ class Sources:
         return found, found
 
 
-def _read_once(dataset: Dataset) -> Dataset:
+def _read_once(source: Configured) -> Dataset:
+    dataset = source()
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"expected a Dataset from '{source.name}', found {type(dataset).__name__}")
     train = cache(dataset.train) if dataset.train else None
     return replace(dataset, test=cache(dataset.test), train=train)
 

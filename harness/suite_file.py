@@ -40,12 +40,12 @@ class SuiteFile:
     def __init__(self, source: SuiteSource, overrides: Overrides = ()) -> None:
         self.problems: list[str] = []
         self._documents: dict[Path, Document] = {}
-        self.path = None if isinstance(source, Mapping) else _find(source, Path())
-        folder = self.path.parent if self.path else Path.cwd()
-        self.values = self._read(self.path) if self.path else self._extended(source, folder)
         self._overrides = dict(
             overrides if isinstance(overrides, Mapping) else map(_parse_override, overrides)
         )
+        self.path = None if isinstance(source, Mapping) else _find(source, Path())
+        folder = self.path.parent if self.path else Path.cwd()
+        self.values = self._read(self.path) if self.path else self._extended(source, folder)
         for dotted, value in self._overrides.items():
             with self.blame(*dotted.split(".")):
                 # A path typed in a shell is most likely relative to the shell's folder.

@@ -12,3 +12,4 @@ threats:
 attacks:
   art-fgsm: {use: art.fgsm}
   pgd: {use: pgd}
+  strongest: {use: strongest}

@@ -5,6 +5,9 @@ import pytest
 
 import harness
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
@@ -30,13 +33,15 @@ def real_data():
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, caplog):
     """Runs a suite quietly into the test's folder. The page, which is slow, only on request."""
 
     def run_suite(suite, *, page=False, **keywords):
         with pytest.MonkeyPatch.context() as patch:
             if not page:
                 patch.setattr("harness.runner.render", lambda *_: None)
-            return harness.run(suite, **{"out": tmp_path / "out", "progress": False, **keywords})
+            results = harness.run(suite, **{"out": tmp_path / "out", "progress": False, **keywords})
+        assert "The section" not in caplog.text
+        return results
 
     return run_suite

@@ -6,8 +6,3 @@ from harness import hookimpl
 @hookimpl
 def harness_attacks() -> dict[str, str]:
     return {"fgsm": "harness_attacks.fgsm:fgsm", "pgd": "harness_attacks.pgd:pgd"}
-
-
-@hookimpl
-def harness_defaults() -> dict[str, list[str]]:
-    return {"attacks": ["pgd"]}

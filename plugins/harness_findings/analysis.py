@@ -47,7 +47,7 @@ def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
     for (model, _), group in groupby(cases(results), lambda case: (case.model, case.threat)):
         rising, fault = list(group), gradient_fault(results, model, measured.get(model))
         for case in rising:
-            yield from check_strength(case, fault)
+            yield from check_strength(case, fault, measured)
         yield from attack_checks.check_growth(rising)
     yield from attack_checks.check_convergence(measured)
     yield from attack_checks.check_budgets(results)

@@ -55,12 +55,15 @@ def _midway(case: Case, attack: str) -> bool:
     return bool(min(left, clean - left) >= max(0.1, 2 * FEWEST_IMAGES / count))
 
 
+def still_gains(measured: Measured, trial: Trial) -> bool:
+    broken = measured.get(trial, {}).get("broken", ())
+    return bool(sum(broken) >= max(FEWEST_IMAGES, STILL_IMPROVING_SHARE * len(broken)))
+
+
 def check_convergence(measured: Measured) -> Iterator[Finding]:
     for trial, arrays in measured.items():
-        if not isinstance(trial, Trial) or trial.eps is None:
-            continue
-        broken, probed = int(arrays["broken"].sum()), len(arrays["broken"])
-        if broken >= max(FEWEST_IMAGES, STILL_IMPROVING_SHARE * probed):
+        if isinstance(trial, Trial) and trial.eps and still_gains(measured, trial):
+            broken, probed = int(arrays["broken"].sum()), len(arrays["broken"])
             yield Finding(
                 trial.model,
                 trial.attack,

@@ -2,22 +2,35 @@
 
 from collections.abc import Iterator
 
-from harness import WORST_CASE, Finding
+from harness import WORST_CASE, Finding, Measured, Trial
+from harness_findings.attack_checks import still_gains
 from harness_findings.evidence import Case, beats
 
 # Random search beats PGD by up to 8 points on honestly robust MNIST models.
 MASKING_GAP = 0.1
 ONE_STEP_GAP = 0.05
 WEAK_GAP = 0.2
+# What an attack notes when the model's own gradient would not do.
+DETOURS = {
+    "bridge",
+    "hidden-logits",
+    "probabilities",
+    "random",
+    "saturated",
+    "straight-through",
+    "transfer",
+}
 
 
-def check_strength(case: Case, gradient_fault: str | None) -> Iterator[Finding]:
+def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -> Iterator[Finding]:
     plain = case.having(gradient=True, strong=False)
     short = [name for name in plain if case.reach(name) < 1 - 1e-9]
     for name in short:
         seen = f"its steps span only {case.reach(name):.0%} of the budget at {case}"
         yield _weak(case, name, seen, "Raise its steps or its step size, or leave the size unset.")
-    sound = [name for name in plain if name not in short]
+    # Where more steps along the gradient still gain, the gradient is not what stopped the attack.
+    trials = {name: Trial(case.model, case.threat, name, case.eps) for name in plain}
+    sound = [name for name in plain if not (name in short or still_gains(measured, trials[name]))]
     if sign := _sign_of_masking(case, sound, gradient_fault):
         for name in sound:
             yield Finding(
@@ -64,7 +77,7 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
                 f"and the gradient attacks leave {left:.1%}"
             )
     replays = case.results.tables["_replays"]
-    here = (replays[["model", "threat", "eps"]] == (case.model, case.threat, case.eps)).all(axis=1)
+    here = (replays[["model", "threat", "eps"]] == [case.model, case.threat, case.eps]).all(axis=1)
     for row in replays[here].itertuples():
         if left - row.robust_accuracy >= max(MASKING_GAP, 9 / len(following)):
             return (
@@ -85,5 +98,7 @@ def _went_around_gradient(case: Case, attack: str) -> bool:
         for stage, count in each.get("broken_by", {}).items()
         if stage in each.get("gradient_free_stages", ())
     )
-    adapted = any(each.get("adaptations") for each in notes)
+    adapted = any(
+        change["code"] in DETOURS for each in notes for change in each.get("adaptations", ())
+    )
     return adapted or without_gradient >= MASKING_GAP * len(case.scores[attack])

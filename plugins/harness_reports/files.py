@@ -10,8 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from harness import WORST_CASE, Figure, Results, Section, Trial, eps_text
-from harness.output import _write_csv as write_csv
+from harness import WORST_CASE, Figure, Results, Section, Trial, eps_text, write_csv
 from harness_reports.drawing import as_image, figure_bytes
 from harness_reports.gallery import kept_successes
 

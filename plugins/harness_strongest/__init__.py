@@ -9,3 +9,8 @@ def harness_attacks() -> dict[str, str]:
         "strongest": "harness_strongest.strongest:strongest",
         "square": "harness_strongest.square:square",
     }
+
+
+@hookimpl
+def harness_defaults() -> dict[str, list[str]]:
+    return {"attacks": ["strongest"]}

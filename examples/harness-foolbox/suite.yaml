@@ -1,0 +1,15 @@
+name: foolbox
+data: {use: bars, samples: 100}
+models:
+  templates: {use: nearest-mean}
+  thresholded: {from: templates, defenses: [{use: foolbox.threshold}]}
+threats:
+  linf: {norm: linf, eps: [0.05, 0.2]}
+  l2: {norm: l2, eps: [0.5, 1.5]}
+attacks:
+  pgd: {use: foolbox.pgd, steps: 10}
+  ddn: {use: foolbox.ddn, steps: 50}
+analyses:
+  margins: {}
+  susceptibility: {measures: [manhattan], top_k: 2}
+reports: [headline-json]

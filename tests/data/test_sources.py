@@ -1,0 +1,212 @@
+"""Images as people store them."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from harness import InputError, Resize, as_pixels
+from harness.options import Context, configure
+from harness.registry import Registry
+from harness.sources import Sources
+from harness.suite import Selection
+from toys import labelled, linear, row, suite
+
+
+def opened(entry, model_names=None, **selection):
+    source = configure("datasets", entry, Context(Registry()))
+    return Sources(source, Selection(**selection)).data(model_names)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+
+
+def grey(level=0, size=(4, 4)):
+    return np.full(size, level, np.uint8)
+
+
+class TestArrays:
+    @pytest.mark.parametrize(
+        "dress",
+        [
+            lambda x: x / 255,
+            lambda x: (x / 255).astype(np.float32).transpose(0, 2, 3, 1),
+            lambda x: x[:, 0],
+            lambda x: x.astype(np.int64),
+            lambda x: x.astype(np.float32),
+            lambda x: x.astype(np.uint16) * 257,
+        ],
+    )
+    def test_type_and_layout_do_not_matter(self, tmp_path, dress):
+        levels = np.random.default_rng(0).integers(0, 256, (5, 1, 6, 7), dtype=np.uint8)
+        np.savez(tmp_path / "d.npz", x_test=dress(levels), y_test=np.eye(5))
+        test = opened({"use": "npz", "path": tmp_path / "d.npz"}).test
+        assert torch.equal(test.take(), torch.from_numpy(levels) / 255)
+        assert list(test.labels) == list(range(5))
+
+    @pytest.mark.parametrize(
+        ("images", "words"),
+        [
+            (np.full((2, 1, 5, 5), -0.4), "normalize"),
+            (np.zeros((2, 3, 8, 3)), "ambiguous"),
+            (np.zeros((2, 784)), r"shape \(2, 784\)"),
+            (np.full((2, 5, 5), np.nan), "finite"),
+        ],
+    )
+    def test_what_would_be_a_guess_is_refused(self, images, words):
+        with pytest.raises(InputError, match=words):
+            as_pixels(images)
+
+    def test_wrong_keys_and_counts_are_named(self, tmp_path):
+        np.savez(tmp_path / "keys.npz", images=np.zeros((2, 5, 5)))
+        np.savez(tmp_path / "count.npz", x_test=np.zeros((2, 5, 5)), y_test=[1])
+        for name, words in (
+            ("keys", "x_test and y_test, found images"),
+            ("count", "2 images and 1"),
+        ):
+            with pytest.raises(InputError, match=words):
+                opened({"use": "npz", "path": tmp_path / f"{name}.npz"})
+
+
+class TestFolders:
+    def test_numbered_classes_keep_their_numbers(self, tmp_path):
+        for label in set(range(12)) - {3}:
+            save(tmp_path / str(label) / "é a.png", grey(label))
+        (tmp_path / ".DS_Store").touch()
+        (tmp_path / "2" / "._a.png").touch()
+        (tmp_path / "2" / "Thumbs.db").touch()
+        test = opened({"use": "folder", "path": tmp_path}).test
+        assert (test.take()[:, 0, 0, 0] * 255).round().tolist() == list(test.labels)
+        assert len(test) == 11
+
+    def test_a_test_folder_that_lacks_a_class_shifts_nothing(self, tmp_path, run):
+        for name in ("train/ant", "train/bee", "train/cat", "test/ant", "test/cat"):
+            save(tmp_path / "set" / name / "a.png", grey(size=(6, 6)))
+        whole, flat = ({"use": "folder", "path": tmp_path / each} for each in ("set", "set/test"))
+        training = {"use": "folder", "path": tmp_path / "set/train"}
+        assert list(opened(whole).test.labels) == [0, 2]
+        assert list(opened(flat, train=training).test.labels) == [0, 2]
+        assert list(opened(flat, class_names=["cat", "bee", "ant"]).test.labels) == [2, 0]
+        assert list(opened(flat, ("x", "kitty, cat", "ant")).test.labels) == [2, 1]
+        with pytest.raises(InputError, match="labels would shift"):
+            run(suite(model=linear(3)) | {"data": flat})
+
+    def test_a_sample_of_a_sorted_folder_draws_from_all_classes(self, tmp_path, run):
+        for number in range(200):
+            save(tmp_path / "set" / str(number // 50) / f"{number}.png", grey(size=(6, 6)))
+        data = {"use": "folder", "path": tmp_path / "set", "samples": 40}
+        assert set(run(suite(["fgsm"]) | {"data": data}).samples["label"]) == {0, 1, 2, 3}
+
+    def test_modes_depths_and_rotation(self, tmp_path):
+        upright = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
+        colour, rotation = np.dstack([upright] * 3), Image.Exif()
+        rotation[0x0112] = 6
+        save(tmp_path / "0/colour.png", colour)
+        save(tmp_path / "0/grey.png", upright)
+        save(tmp_path / "0/alpha.png", np.dstack([colour, upright * 0 + 255]))
+        save(tmp_path / "0/deep.png", upright.astype(np.uint16) * 257)
+        save(tmp_path / "0/turned.png", np.rot90(colour), exif=rotation)
+        images = opened({"use": "folder", "path": tmp_path}).test.take()
+        assert torch.equal(images, (torch.from_numpy(upright) / 255).expand(5, 3, 4, 6))
+
+    def test_mixed_sizes_are_resized_only_on_request(self, tmp_path, run):
+        save(tmp_path / "set/0/a.png", grey(size=(6, 6)))
+        save(tmp_path / "set/1/b.png", grey(size=(9, 7)))
+        written = suite(["fgsm"]) | {"data": {"use": "folder", "path": tmp_path / "set"}}
+        with pytest.raises(InputError, match=r"b\.png is 9×7.*data\.size"):
+            run(written)
+        page = run(written, overrides={"data.size": 6}, page=True).folder / "report.html"
+        assert "resized to 6×6" in page.read_text()
+
+
+def test_resizing_agrees_with_torchvision():
+    pixels = np.random.default_rng(0).integers(0, 256, (50, 81, 3), dtype=np.uint8)
+    theirs = transforms.Compose([transforms.Resize(36), transforms.CenterCrop(32), np.asarray])
+    ours = Resize((32, 32), shorter_side=36)(pixels.transpose(2, 0, 1))
+    assert np.array_equal(ours.transpose(1, 2, 0), theirs(Image.fromarray(pixels)))
+
+
+class TestLabelTables:
+    @pytest.fixture
+    def table(self, tmp_path):
+        for name, level in (("a b.png", 7), ("sub/é.png", 9)):
+            save(tmp_path / name, grey(level))
+
+        def read(text):
+            (tmp_path / "labels.csv").write_bytes(text.encode())
+            return opened({"use": "csv", "path": tmp_path / "labels.csv"})
+
+        return read
+
+    @pytest.mark.parametrize(
+        "text",
+        [
+            "path,label\na b.png,10\nsub/é.png,2\n",
+            "\ufeffLabel;File name\r\n10;a b.png\r\n\r\n2;sub\\é.png\r\n;\r\n",
+            "a b.png\t10\nsub/é.png\t2",
+            'My labels\n\npath, label, note\n"a b.png", 10.0, x\nsub/é.png, 02, "y, z"\n',
+        ],
+    )
+    def test_as_people_save_them(self, table, text):
+        test = table(text).test
+        assert list(test.labels) == [10, 2]
+        assert (test.take()[:, 0, 0, 0] * 255).round().tolist() == [7, 9]
+
+    def test_names_and_splits(self, table):
+        data = table("path,label,split\na b.png,ant,train\nsub/é.png,bee,test")
+        assert (list(data.train.labels), list(data.test.labels)) == ([0], [1])
+
+    @pytest.mark.parametrize(
+        ("text", "words"),
+        [
+            ("path,label\na b.png,1\nc.png,2", r"labels\.csv:3: .*c\.png does not exist"),
+            ("path,label\na b.png,", ":2: expected a class"),
+            ("picture,kind\na b.png,1", "path_column"),
+            ("path,label\na b.png,cat\nsub/é.png,Cat", "differ only in case"),
+        ],
+    )
+    def test_mistakes_are_named(self, table, text, words):
+        with pytest.raises(InputError, match=words):
+            table(text)
+
+
+def test_a_torch_dataset_is_read_lazily_and_must_not_be_random():
+    class Counting(torch.utils.data.Dataset):
+        def __init__(self, noise=0):
+            self.reads, self.noise, self.targets = 0, noise, [0] * 100_000
+
+        def __len__(self):
+            return len(self.targets)
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return torch.full((3, 5, 5), index / 2e5) + self.noise * torch.rand(()), 0
+
+    dataset = Counting()
+    assert opened({"use": "python", "factory": lambda: dataset}).test.take([50_000]).mean() == 0.25
+    assert dataset.reads < 200
+    with pytest.raises(InputError, match="random transforms"):
+        opened({"use": "python", "factory": lambda: Counting(0.1)})
+
+
+def test_kept_classes_are_renumbered_unless_the_model_knows_them_all(run):
+    trained = suite(["fgsm"]) | {"data": {"use": "digits"}, "models": {"m": {"use": "mlp"}}}
+    results = run(trained, overrides={"data.classes": [7, 3]})
+    assert (results.class_names, set(results.samples["label"])) == (["7", "3"], {0, 1})
+    assert row(results).clean_accuracy > 0.95
+    results = run(suite(["fgsm"]), overrides={"data.classes": [1, 3]})
+    assert (set(results.samples["label"]), row(results).clean_accuracy) == ({1, 3}, 1)
+    largest = run(suite(["fgsm"]), overrides={"data.classes": {"largest": 1}})
+    assert set(largest.samples["label"]) == {int(labelled()[1].mode().values)}
+
+
+def test_digits_are_scikit_learns():
+    from sklearn.datasets import load_digits
+
+    data, truth = opened("digits"), load_digits()
+    np.testing.assert_allclose(data.test.take()[:, 0], truth.images[::3] / 16, atol=0.5 / 254)
+    assert list(data.test.labels) == list(truth.target[::3])
+    assert len(data.train) + len(data.test) == len(truth.target)
