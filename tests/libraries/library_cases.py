@@ -1,0 +1,82 @@
+"""Small trained models, and a way to run one library attack on them as a suite would."""
+
+import math
+from functools import cache
+
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+
+from harness import NORMS, Classifier, Data, Setting, Split, Task, Threat, decide, seeded
+from harness.attacks import reason_to_skip
+from harness.judge import admit
+from harness.options import Context, configure
+from harness.registry import Registry
+
+BUDGETS = {"linf": 0.3, "l2": 3.0, "l1": 20.0, "l0": 10.0}
+SEED = 7
+
+
+@cache
+def digits(classes=10, channels=3, width=8):
+    """A network, with its images and labels. Classes past the tenth are transposed digits."""
+    loaded = load_digits()
+    images, labels = torch.tensor(loaded.images / 16).float()[:, None], torch.tensor(loaded.target)
+    images, labels = torch.cat([images, images.mT]), torch.cat([labels, labels + 10])
+    images = images[labels < classes][..., :width].repeat(1, channels, 1, 1)
+    labels = labels[labels < classes]
+    with seeded(0):
+        network = nn.Sequential(
+            nn.Flatten(), nn.Linear(images[0].numel(), 32), nn.ReLU(), nn.Linear(32, classes)
+        )
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(80):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(images), labels).backward()
+        optimizer.step()
+    optimizer.zero_grad()
+    correct = network(images).argmax(1) == labels
+    return network.eval().requires_grad_(False), images[correct], labels[correct]
+
+
+@cache
+def _registry():
+    return Registry()
+
+
+def configured(name, **options):
+    return configure("attacks", {"use": name, **options}, Context(_registry(), None))
+
+
+def task_for(norm="linf", goal="untargeted", *, eps=None, rows=slice(10, 14), then=None, **shape):
+    network, images, labels = digits(**shape)
+    model = Classifier.of(nn.Sequential(network, then) if then else network, images)
+    return Task(
+        model,
+        images[rows].clone(),
+        labels[rows],
+        (labels[rows] + 3) % model.classes if goal == "targeted" else None,
+        NORMS[norm],
+        BUDGETS[norm] if eps is None else eps,
+        data=Data(Split(images.numpy(), labels.numpy())),
+    )
+
+
+def attacked(name, task, seed=SEED, **options):
+    """The attack's images, once the judge has admitted them."""
+    attack, clean = configured(name, **options), task.images.clone()
+    with seeded(seed):
+        found = attack(task)
+    assert torch.equal(task.images, clean)
+    eps = math.inf if attack.target.traits.kind == "minimal" else task.eps
+    return admit(found, clean, task.norm, eps)
+
+
+def broken(task, images):
+    return int(((decide(task.model.predict(images)) == task.goals) == task.targeted).sum())
+
+
+def skip_reason(name, task, **options):
+    attack = configured(name, **options)
+    threat = Threat(norm=task.norm.name, eps=task.eps, target="next" if task.targeted else None)
+    return reason_to_skip(attack, Setting(task.model, threat, task.data, None, attack.options))
