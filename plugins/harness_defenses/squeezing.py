@@ -60,6 +60,9 @@ def _grey_round_trip(planes: NDArray[np.uint8], quality: int) -> NDArray[np.uint
 
 
 def _round_trip(picture: NDArray[np.uint8], quality: int) -> NDArray[np.uint8]:
-    file = io.BytesIO()
-    Image.fromarray(picture).save(file, "jpeg", quality=quality)
-    return np.asarray(Image.open(file, formats=["jpeg"]))
+    image, file = Image.fromarray(picture), io.BytesIO()
+    image.save(file, "jpeg", quality=quality)
+    # Straight to the decoder: opening the file would parse its header in Python, which is slow.
+    return np.asarray(
+        Image.frombytes(image.mode, image.size, file.getvalue(), "jpeg", image.mode, "")
+    )
