@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class Results:
     def class_names(self) -> list[str]:
         return list(self.record["data"]["class_names"])
 
-    @property
+    @cached_property
     def trials(self) -> list[Trial]:
         """Every trial that was tried. The column `trial` of `samples` counts along this list."""
         return [Trial(*(each[name] for name in Trial._fields)) for each in self.record["trials"]]

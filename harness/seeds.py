@@ -27,7 +27,9 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(gpus):
         random.seed(seed)
         np.random.seed(seed)
-        torch.manual_seed(seed)
+        # Seeding devices that are not in use would cost a tiny unit half of its time.
+        in_use = gpus or torch.backends.mps.is_available()
+        (torch.manual_seed if in_use else torch.default_generator.manual_seed)(seed)
         try:
             yield
         finally:

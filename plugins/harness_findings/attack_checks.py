@@ -49,10 +49,8 @@ def check_growth(rising: list[Case]) -> Iterator[Finding]:
 
 def _midway(case: Case, attack: str) -> bool:
     """Whether the attack broke a fair number of images and left a fair number."""
-    rows = case.results.summary
-    clean = rows.loc[rows["model"] == case.model, "clean_accuracy"].iloc[0]
     left, count = case.scores[attack].mean(), len(case.scores[attack])
-    return bool(min(left, clean - left) >= max(0.1, 2 * FEWEST_IMAGES / count))
+    return bool(min(left, case.clean_accuracy - left) >= max(0.1, 2 * FEWEST_IMAGES / count))
 
 
 def still_gains(measured: Measured, trial: Trial) -> bool:

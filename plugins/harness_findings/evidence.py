@@ -1,7 +1,7 @@
 """The attacks' per-image scores on one model, arranged for comparing them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,12 @@ class Case:
     model: str
     threat: str
     eps: float
-    scores: dict[str, Scores]
+    clean_accuracy: float
+    scores: dict[str, Scores] = field(default_factory=dict)
+    # What each attack noted on each chunk.
+    notes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # The robust accuracy that other models' images leave, by the name of that model.
+    transferred: dict[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.threat} {eps_text(self.eps)}"
@@ -37,33 +42,28 @@ class Case:
     def together(self, attacks: Iterable[str]) -> Scores:
         return np.asarray(np.min([self.scores[name] for name in attacks], axis=0))
 
-    def notes(self, attack: str) -> list[dict[str, Any]]:
-        """What the attack noted on each chunk."""
-        wanted = (self.model, self.threat, attack)
-        return next(
-            list(trial["notes"])
-            for trial in self.results.record["trials"]
-            if (trial["model"], trial["threat"], trial["attack"]) == wanted
-            and trial["eps"] in (self.eps, None)
-        )
-
     def reach(self, attack: str) -> float:
         """How many budgets the attack's steps can span, where it says."""
         return float(
-            min((each.get("reach", np.inf) for each in self.notes(attack)), default=np.inf)
+            min((each.get("reach", np.inf) for each in self.notes[attack]), default=np.inf)
         )
 
 
 def cases(results: Results) -> list[Case]:
     """By model and threat, with rising eps."""
-    count, found = (
-        results.record["data"]["samples"],
-        dict[tuple[str, str, float], dict[str, Scores]](),
-    )
+    count, found = results.record["data"]["samples"], dict[tuple[str, str, float], Case]()
+    clean = dict(zip(results.summary["model"], results.summary["clean_accuracy"], strict=True))
     blocks = results.samples["robust"].to_numpy().reshape(-1, count)
     for row, scores in zip(results.samples[::count].itertuples(), blocks, strict=True):
-        found.setdefault((row.model, row.threat, row.eps), {})[row.attack] = scores
-    return [Case(results, *key, scores) for key, scores in found.items()]
+        key = row.model, row.threat, row.eps
+        case = found.setdefault(key, Case(results, *key, clean[row.model]))
+        case.scores[row.attack] = scores
+        case.notes[row.attack] = results.record["trials"][row.trial]["notes"]
+    for row in results.tables["_replays"].dropna(subset="robust_accuracy").itertuples():
+        if (key := (row.model, row.threat, row.eps)) in found:
+            left = found[key].transferred
+            left[row.source] = min(row.robust_accuracy, left.get(row.source, 1))
+    return list(found.values())
 
 
 def beats(winner: Scores, loser: Scores, by: float) -> bool:

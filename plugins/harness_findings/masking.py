@@ -76,13 +76,10 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
                 f"{name} leaves {case.scores[name].mean():.1%} without the model's own gradient, "
                 f"and the gradient attacks leave {left:.1%}"
             )
-    replays = case.results.tables["_replays"]
-    here = (replays[["model", "threat", "eps"]] == [case.model, case.threat, case.eps]).all(axis=1)
-    for row in replays[here].itertuples():
-        if left - row.robust_accuracy >= max(MASKING_GAP, 9 / len(following)):
+    for source, remaining in case.transferred.items():
+        if left - remaining >= max(MASKING_GAP, 9 / len(following)):
             return (
-                f"images made for {row.source} leave {row.robust_accuracy:.1%}, "
-                f"and the gradient attacks leave {left:.1%}"
+                f"images made for {source} leave {remaining:.1%}, and gradient attacks {left:.1%}"
             )
     return None
 
@@ -91,7 +88,7 @@ def _went_around_gradient(case: Case, attack: str) -> bool:
     """An ensemble may win by plain effort, which is no sign of masking; its notes tell which."""
     if not case.results.record["attacks"][attack]["strong"]:
         return True
-    notes = case.notes(attack)
+    notes = case.notes[attack]
     without_gradient = sum(
         count
         for each in notes

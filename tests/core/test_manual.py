@@ -40,8 +40,8 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
                 assert (program, result.exit_code) == ("harness", 0), result.output
                 ran += 1
     assert ran >= 2
-    if list(tmp_path.glob("test_*.py")):
-        subprocess.run([sys.executable, "-m", "pytest", "-q"], check=True)
+    for test in tmp_path.glob("test_*.py"):
+        subprocess.run([sys.executable, "-m", "pytest", "-q", test], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
