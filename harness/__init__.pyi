@@ -21,6 +21,7 @@ from .errors import describe as describe
 from .errors import unknown as unknown
 from .evaluation import evaluate as evaluate
 from .expectations import Expectation as Expectation
+from .extras import import_library as import_library
 from .extras import require as require
 from .findings import Finding as Finding
 from .findings import findings_table as findings_table

@@ -15,6 +15,7 @@ from harness.attacks import Kind, Task
 from harness.classifier import Classifier
 from harness.data import Data
 from harness.devices import in_batches, wait_for
+from harness.extras import import_library
 from harness.judge import admit, judge
 from harness.norms import NORMS
 from harness.seeds import generator_for, seeded
@@ -27,6 +28,7 @@ Outcome = tuple[Record, NDArray[np.float32] | None]
 class Attempt:
     attack: Callable[[Task], Any]
     kind: Kind
+    libraries: tuple[str, ...]
     images: NDArray[np.float32]
     labels: NDArray[np.int64]
     targets: NDArray[np.int64] | None
@@ -68,6 +70,9 @@ class Attempt:
         self, model: Classifier, images: Tensor, rows: Tensor, eps: float
     ) -> tuple[list[tuple[Tensor, Any]], dict[str, Any]]:
         """What the attack found for each part of `rows`: one part, unless memory ran out."""
+        # Before the clock and the seed, or a process's first unit would differ from the others.
+        for library in self.libraries:
+            import_library(library)
         notes: dict[str, Any] = {}
 
         def search(part: Tensor) -> tuple[Tensor, Any]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from harness.classifier import Classifier, borrowed
+from harness.classifier import Classifier, Profile, borrowed
 from harness.data import Data
 from harness.devices import kind_of
 from harness.errors import InputError, describe
@@ -84,6 +84,7 @@ class BuiltModel:
             raise InputError(f"expected a torch.nn.Module, found {type(self.model.network)}")
         if self.model.fit:
             data.train  # noqa: B018 (a missing training split is bad input, to be found now)
+        self._profiles: dict[tuple[Configured, ...], Profile] = {}
         parts = self.model.preprocess, self.model.network
         self.module = parts[1] if parts[0] is None else nn.Sequential(parts[0], parts[1])
 
@@ -99,6 +100,7 @@ class BuiltModel:
             return True
         weights = store.load_weights(self._training_key)
         if weights is not None:
+            self._profiles.clear()
             network: Any = self.model.network
             network.to(memory_format=torch.contiguous_format)
             network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
@@ -120,7 +122,7 @@ class BuiltModel:
             self.recall_weights(store)
 
     def classifier(
-        self, defenses: Sequence[Configured], examples: Tensor, loans: ExitStack
+        self, defenses: tuple[Configured, ...], examples: Tensor, loans: ExitStack
     ) -> Classifier:
         """The model behind `defenses`, which images meet in order; lent until `loans` ends."""
         module = self.module
@@ -132,7 +134,9 @@ class BuiltModel:
         path = next((n for n, part in module.named_modules() if part is self.model.network), "")
         model = Classifier(module, network_path=path, device=self._device, undefended=undefended)
         try:
-            return inspected(model, examples)
+            if defenses not in self._profiles:
+                self._profiles[defenses] = inspected(model, examples).profile
+            return model.but(profile=self._profiles[defenses])
         except InputError:
             raise
         except Exception as error:

@@ -19,6 +19,7 @@ import pyarrow.csv
 from harness.errors import InputError
 from harness.results import STORED, Results
 
+STAGING = ".partial-"
 PREVIOUS = "previous"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -27,8 +28,9 @@ def require_writable(folder: Path) -> None:
     existing = next(each for each in (folder, *folder.resolve().parents) if each.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"cannot write to {folder}: {existing} is not a writable folder")
+    ours = _record_in(folder) or any(folder.glob(f"{STAGING}*"))  # Or killed in mid-swap.
     for name in (STORED, "run.json"):
-        if (folder / name).exists() and not _record_in(folder):
+        if (folder / name).exists() and not ours:
             raise InputError(f"{folder / name} is not from a run. Choose another output folder")
 
 
@@ -36,7 +38,7 @@ def require_writable(folder: Path) -> None:
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder on the same disk as `folder`, so that files move in without copying."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as scratch:
         yield Path(scratch)
 
 
@@ -88,10 +90,11 @@ def publish(scratch: Path, folder: Path) -> None:
     keep = bool(new["failures"]) and bool(old) and not old["failures"]
     earlier = {Path(name).name for name in old.get("files", ())} - {"", ".."}
     with _uninterrupted():
-        for name in earlier | set(new["files"]):
+        # run.json leaves first and arrives last, so a folder that has one is whole.
+        for name in sorted(earlier | set(new["files"]), key=lambda name: name != "run.json"):
             if (folder / name).exists():
                 (folder / name).rename(discarded / name)
-        for name in new["files"]:
+        for name in sorted(new["files"], key=lambda name: name == "run.json"):
             (scratch / name).rename(folder / name)
         if keep:
             if _record_in(folder / PREVIOUS):

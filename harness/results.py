@@ -56,6 +56,9 @@ class Results:
             raise InputError(f"{folder} is not the whole output folder of a run: {error}") from None
         return cls(record, tables, lambda name: _mapped(folder / STORED / f"{name}.npy"), folder)
 
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self.tables[name]
+
     @property
     def summary(self) -> pd.DataFrame:
         return self.tables["summary"]

@@ -154,6 +154,7 @@ class AttackUnit(Unit):
         return Attempt(
             attack=partial(self.attack.target, **dict(self.attack.options)),
             kind=self.traits.kind,
+            libraries=tuple(self.traits.requires),
             images=bench.images(chunk).cpu().numpy(),
             labels=chunk.labels,
             targets=self.targets,

@@ -1,5 +1,6 @@
 """Images in one folder per class."""
 
+import unicodedata
 from pathlib import Path
 from typing import Literal
 
@@ -21,13 +22,17 @@ def folder(*, path: ExistingPath, channels: Literal[1, 3] | None = None) -> Data
     splits = {name: _files(top) for name, top in tops.items()}
     if not any(splits.values()):
         raise InputError(f"expected images as CLASS/* in {path}, found none", option="path")
-    classes = [each.name for top in tops.values() for each in _subfolders(top)]
+    classes = [_class_name(each) for top in tops.values() for each in _subfolders(top)]
     return labelled_files(splits, channels, classes)
+
+
+def _class_name(folder: Path) -> str:
+    return unicodedata.normalize("NFC", folder.name)  # macOS stores accents apart from letters.
 
 
 def _files(top: Path) -> Files:
     return [
-        (file, each.name)
+        (file, _class_name(each))
         for each in _subfolders(top)
         for file in sorted(each.rglob("*"), key=str)
         if is_image(file) and not file.parent.name.startswith(".")

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal
@@ -41,15 +42,25 @@ def label_table(
         split = rest[0].lower() if rest else "test"
         if not image.is_file():
             raise InputError(f"{path}:{line}: the image {image} does not exist", option="path")
-        if not label or re.fullmatch(r"-\d+|\d+[.,]\d*[1-9]\d*|N/?A|NULL|NaN", label, re.I):
+        if (name := _class_name(label)) is None:
             raise InputError(f"{path}:{line}: expected a class, found {label!r}", option="path")
         if split not in SPLITS:
             raise InputError(f"{path}:{line}: {unknown('split', split, SPLITS)}", option="path")
-        splits[split].append((image, re.sub(r"^(\d+)[.,]0+$", r"\1", label)))
+        splits[split].append((image, name))
     if not splits:
         raise InputError(f"{path} lists no images", option="path")
     _refuse_mixed_labels(path, {label for files in splits.values() for _, label in files})
     return labelled_files(splits, channels)
+
+
+def _class_name(cell: str) -> str | None:
+    """None for a blank, a spreadsheet's error, or a number that cannot be a class."""
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        missing = re.fullmatch(r"|-|N/?A|NULL|#.*[!?]|#N/A", cell, re.I)
+        return None if missing else unicodedata.normalize("NFKC", cell)
+    return str(int(number)) if number >= 0 and number.is_integer() else None
 
 
 def _plain(header: str) -> str:
@@ -97,5 +108,6 @@ def _refuse_mixed_labels(path: Path, labels: set[str]) -> None:
     twins = next((each for each in spellings.values() if len(each) > 1 and len(each[0]) > 1), None)
     if twins:
         raise InputError(f"{path}: the labels {' and '.join(twins)} differ only in case")
-    if 0 < len(words) < len(labels) / 4:
-        raise InputError(f"{path}: the labels are class numbers, except {words[0]!r}")
+    # Single characters beside digits are an alphabet, as in 0 to 9 and A to F.
+    if 0 < len(words) < len(labels) / 2 and max(map(len, words)) > 1:
+        raise InputError(f"{path}: the labels are class numbers, except {max(words, key=len)!r}")

@@ -146,7 +146,7 @@ class TestLabelTables:
         [
             "path,label\na b.png,10\nsub/é.png,2\n",
             "\ufeffLabel;File name\r\n10;a b.png\r\n\r\n2;sub\\é.png\r\n;\r\n",
-            "a b.png\t10\nsub/é.png\t2",
+            "a b.png\t1.0E+01\nsub/é.png\t2",
             'My labels\n\npath, label, note\n"a b.png", 10.0, x\nsub/é.png, 02, "y, z"\n',
         ],
     )
@@ -164,6 +164,8 @@ class TestLabelTables:
         [
             ("path,label\na b.png,1\nc.png,2", r"labels\.csv:3: .*c\.png does not exist"),
             ("path,label\na b.png,", ":2: expected a class"),
+            ("path,label\na b.png,#DIV/0!", ":2: expected a class"),
+            ("path,label\na b.png,1\na b.png,2\na b.png,about 3", "except 'about 3'"),
             ("picture,kind\na b.png,1", "path_column"),
             ("path,label\na b.png,cat\nsub/é.png,Cat", "differ only in case"),
         ],
