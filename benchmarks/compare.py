@@ -61,9 +61,12 @@ def training():
     """Both start from the same weights, and are judged by PGD-40 on 1,000 test images."""
     source = mnist(root=data_folder() / "data" / "mnist")
     data, whole = harness.Data(source.test(), source.train), source.train()
-    split = harness.Split(
-        whole.take(slice(TRAINING_IMAGES)).numpy(), whole.labels[:TRAINING_IMAGES]
+    few, split = (
+        harness.Split(whole.take(slice(count)).numpy(), whole.labels[:count])
+        for count in (BATCH, TRAINING_IMAGES)
     )
+    for trainer in (our_trainer, art_trainer):  # Neither pays for the first imports and kernels.
+        trainer(cnn(data).network, few)
     images, labels = data.test.take(slice(1000)), torch.tensor(data.test.labels[:1000])
     rows = []
     for seed in range(SEEDS):
@@ -135,10 +138,11 @@ def report():
     }
     with tempfile.TemporaryDirectory() as out:
         count = len(harness.run(suite, out=out, progress=False).samples)
+        words = ["report", out]
         cases = {
             "read samples.csv": f"import pandas; pandas.read_csv({out + '/samples.csv'!r})",
             "read the stored tables": f"import harness; harness.Results.open({out!r})",
-            "harness report": f"import harness.cli; harness.cli.app(['report', {out!r}], standalone_mode=False)",
+            "harness report": f"from harness.cli import app; app({words}, standalone_mode=False)",
         }
         rows = [
             {"command": title, **min((fresh_process(code) for _ in range(3)), key=lambda r: r["s"])}

@@ -85,7 +85,7 @@ def classes(results: Results) -> Iterator[Section]:
         shares = each.set_index(["class", "model"])[column].unstack()
         return _matrix("class", names[listed], shares.reindex(listed, columns=models))
 
-    text = "Each class has few images, so its figures are far less sure than the headline."
+    text = "Each class has only some of the images, so its figures are less sure than the headline."
     if len(listed) < rows["class"].nunique():
         text += f" The {len(listed)} weakest classes are listed; classes.csv has them all."
     blocks: list[str | Table] = [text]

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from harness import Board, Table
+from harness import Table
 
 
 def cell_text(value: Any, spec: str | None = None) -> str:
@@ -31,22 +31,3 @@ def text_rows(table: Table) -> Iterator[tuple[list[Any], list[str]]]:
 
 def numeric_columns(table: Table) -> list[bool]:
     return [kind.kind in "iuf" for kind in table.rows.dtypes]
-
-
-def board_table(board: Board) -> Table:
-    """A leaderboard with each figure's interval beside it."""
-    budgets = board.budgets if board.attacked else []
-    lines = [
-        [
-            each.model,
-            each.clean_accuracy,
-            *(f"{s.text} ({s.interval})".removesuffix(" ()") for s in each.scores[: len(budgets)]),
-            ", ".join(each.cautions),
-        ]
-        for each in board.standings
-    ]
-    columns = ["model", "clean", *(f"eps {eps}" for eps in budgets), "caution"]
-    rows = pd.DataFrame(lines, columns=columns)
-    if not any(each.cautions for each in board.standings):
-        del rows["caution"]
-    return Table(board.title, rows, {"clean": ".1%"}, threat=board.threat)

@@ -9,7 +9,7 @@ from harness import Board, Figure, Results, Section, Standing, eps_text, leaderb
 from harness_reports.sketch import FAINT, FONT_SIZE, GRID, INK, Label, Look, Point, Shape, Sketch
 from harness_reports.views import MOST_BUDGETS
 
-WIDTH, LEFT, RIGHT, TOP, BOTTOM = 420, 46, 400, 12, 222
+WIDTH, LEFT, RIGHT, TOP, BOTTOM = 420, 50, 402, 12, 222
 LETTER_WIDTH = 0.6 * FONT_SIZE
 LONGEST_NAME = 54
 MOST_MARKERS = 10
@@ -51,14 +51,14 @@ class _Plot:
 
     def __init__(self, first: float, last: float, across: str, upward: str) -> None:
         self._first, self._span = first, (last - first) or 1
-        self.sketch = Sketch(WIDTH, BOTTOM + 42)
+        self.sketch = Sketch(WIDTH, BOTTOM + 44)
         for share in (0, 0.25, 0.5, 0.75, 1):
             y = self.at(first, share)[1]
             self.draw([(LEFT, y), (RIGHT, y)], GRID if share else FAINT, 0.8)
             self.sketch.labels.append(Label(f"{share:.0%}", LEFT - 7, y + 4, "end"))
         self.sketch.labels += [
             Label(across, (LEFT + RIGHT) / 2, BOTTOM + 33),
-            Label(upward, 9, (TOP + BOTTOM) / 2, upright=True),
+            Label(upward, 10, (TOP + BOTTOM) / 2, upright=True),
         ]
 
     def at(self, value: float, share: float) -> Point:
@@ -85,7 +85,7 @@ class _Plot:
             width, look = 36 + LETTER_WIDTH * len(name), styles[model]
             if x + width > WIDTH + 10:
                 x, self.sketch.height = 8, self.sketch.height + 18
-            y = self.sketch.height - 9
+            y = self.sketch.height - 11
             self.draw([(x, y), (x + 22, y)], look.colour, 1.6, dashes=look.dashes, model=model)
             self.draw(look.marker(x + 11, y), look.colour, model=model)
             self.sketch.labels.append(Label(name, x + 27, y + 4, "start", INK, model=model))

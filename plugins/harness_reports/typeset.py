@@ -1,14 +1,15 @@
 """The tables as LaTeX and as Markdown. Every name stays text in both."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 from pydantic import PositiveInt
 
-from harness import Results, Section, Table, leaderboards
-from harness_reports.cells import board_table, numeric_columns, text_rows
+from harness import Board, Results, Section, Table, leaderboards
+from harness_reports.cells import numeric_columns, text_rows
 
 LATEX_SPELLINGS = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -16,6 +17,7 @@ LATEX_SPELLINGS = {
     **{sign: f"{{{sign}}}" for sign in "[]*-`'"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
+    "†": r"\dag{}",
     **{"∞": r"$\infty$", "×": r"$\times$", "−": "$-$", "–": "--", "’": "'", "\n": " ", "\r": " "},
 }
 
@@ -48,14 +50,26 @@ def markdown(
 
 def _tables(results: Results, sections: list[Section], budgets: int) -> list[Table]:
     count = results.record["data"]["samples"]
-    boards = [board_table(board) for board in leaderboards(results, budgets)]
     return [
-        *(
-            replace(each, title=f"{each.title}; 95% intervals on {count:,} images")
-            for each in boards
-        ),
+        *(_board_table(board, count) for board in leaderboards(results, budgets)),
         *(block for section in sections for block in section.blocks if isinstance(block, Table)),
     ]
+
+
+def _board_table(board: Board, count: int) -> Table:
+    """Cautions go in the caption, to keep the table as narrow as a page."""
+    budgets = board.budgets if board.attacked else []
+    lines, cautions = [], defaultdict(list)
+    for each in board.standings:
+        scores = [f"{s.text} ({s.interval})".removesuffix(" ()") for s in each.scores]
+        figures = [text.replace("%", "") for text in scores[: len(budgets)]]
+        lines.append([each.model + " †" * bool(each.cautions), 100 * each.clean_accuracy, *figures])
+        for code in each.cautions:
+            cautions[code].append(each.model)
+    rows = pd.DataFrame(lines, columns=["model", "clean", *(f"eps {eps}" for eps in budgets)])
+    title = f"{board.title}. In %, with 95% intervals on {count:,} images."
+    notes = [f" † {code}: {', '.join(models)}." for code, models in cautions.items()]
+    return Table(title + "".join(notes), rows, {"clean": ".1f"})
 
 
 def _write(path: Path, parts: list[str]) -> None:
@@ -73,7 +87,7 @@ def _latex_table(table: Table) -> str:
     columns = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
     return "\n".join(
         [
-            r"\begin{table}\centering\footnotesize",
+            r"\begin{table}\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{_latex_text(table.title)}}}",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
@@ -91,7 +105,7 @@ def _markdown_table(table: Table) -> str:
     head, *body = _lines(table, _markdown_text, " | ")
     rule = " | ".join("--:" if numeric else ":--" for numeric in numeric_columns(table))
     rows = "\n".join(f"| {line} |" for line in (head, rule, *body))
-    return f"### {_markdown_text(table.title)}\n\n{rows}"
+    return f"Table: {_markdown_text(table.title)}\n\n{rows}"
 
 
 def _markdown_text(text: str) -> str:

@@ -64,7 +64,7 @@ def _view(results: Results, board: Board, column: int, tests: dict[Any, Any]) ->
     places.sort(key=lambda place: -place.score.value if place.score.status == "ok" else math.inf)
     judged = [place for place in places if place.score.status == "ok"]
     test = tests.get((board.threat, eps, frozenset(each.standing.model for each in judged[:2])))
-    checks = [*_significance(judged, test), *_soundness(places), *_gates(results.record)]
+    checks = [*_significance(judged, test), *_soundness(places, results.record)]
     return View(board, eps, places, _headline(board, places, test), _detail(board, judged), checks)
 
 
@@ -84,8 +84,11 @@ def _headline(board: Board, places: list[Place], test: Any) -> str:
         return f"{best} and {second} are too close to call"
     if board.targeted:
         return f"{best} resists its targets best, by {lead}"
-    # An untested lead, or one over an incomplete field, is no win.
-    wins = test is not None and len(judged) == len(places)
+    cautions = judged[0].standing.cautions
+    if NO_STRONG_ATTACK in cautions:
+        return f"{best} appears to lead by {lead}"
+    # A lead that is untested, in doubt, or over an incomplete field is no win.
+    wins = test is not None and not cautions and len(judged) == len(places)
     return f"{best} {'wins' if wins else 'leads'} by {lead}"
 
 
@@ -119,7 +122,7 @@ def _significance(judged: list[Place], test: Any) -> Iterator[Check]:
     yield Check("good", "The lead is more than chance.", text)
 
 
-def _soundness(places: list[Place]) -> Iterator[Check]:
+def _soundness(places: list[Place], record: dict[str, Any]) -> Iterator[Check]:
     judged = [each for each, score in places if score.status == "ok"]
     if weak := [each.model for each in judged if NO_STRONG_ATTACK in each.cautions]:
         whose = "These figures" if len(weak) == len(judged) else f"Those of {_listed(weak)}"
@@ -128,13 +131,12 @@ def _soundness(places: list[Place]) -> Iterator[Check]:
         yield Check("good", "A strong attack contributed", "to every figure.")
     if failed := [each.model for each, score in places if score.status == "failed"]:
         yield Check("bad", "Some work failed.", f"No figure for {_listed(failed)}.")
+    elif record["failures"]:
+        yield Check("doubt", "Some work failed", "elsewhere in this run.")
     if flagged := [each.model for each, _ in places if set(each.cautions) - {NO_STRONG_ATTACK}]:
         yield Check("bad", "Serious findings", f"for {_listed(flagged)}.")
     else:
         yield Check("good", "No serious finding", "in any model.")
-
-
-def _gates(record: dict[str, Any]) -> Iterator[Check]:
     if record["missed"]:
         yield Check("bad", "An expectation was missed.", "See the findings.")
     elif record["suite"]["expect"]:

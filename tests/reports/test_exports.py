@@ -19,8 +19,10 @@ def test_latex_has_the_figures_and_escapes_names(rich):
     text = (rich.folder / "tables.tex").read_text()
     row = toys.row(rich, model=PLAIN, eps=0.005)
     line = next(each for each in text.splitlines() if each.startswith(r"\textless{}b"))
-    assert line.startswith(r"\textless{}b\textgreater{}a\_b\textless{}/b\textgreater{} \& c & ")
-    assert f"{row.robust_accuracy:.1%} ({row.ci_low:.1%}--".replace("%", r"\%") in line
+    assert line.startswith(
+        r"\textless{}b\textgreater{}a\_b\textless{}/b\textgreater{} \& c \dag{} & "
+    )
+    assert f"{100 * row.robust_accuracy:.1f} ({100 * row.ci_low:.1f}--" in line
     assert r"=1+1 \$x\$ 50\% \#\textbar{}{*}y{*}" in text
     assert "\n" r"{[}../\textbackslash{}z{]}\{\textasciitilde{}\textasciicircum{}\}" in text
     assert "failed (at most" in text and "resisted target" in text and text.isascii()
@@ -36,13 +38,13 @@ def test_latex_compiles(rich, tmp_path):
 
 def test_markdown_renders_to_the_same_names_and_figures(rich):
     html = MarkdownIt().enable("table").render((rich.folder / "tables.md").read_text())
-    first = ElementTree.fromstring(f"<page>{html}</page>").find("table")
-    rows = {line[0].text: [cell.text for cell in line] for line in first.find("tbody")}
+    caption, table, *_ = ElementTree.fromstring(f"<page>{html}</page>")
+    rows = {line[0].text[:-2]: [cell.text for cell in line] for line in table.find("tbody")}
     assert set(rows) == {PLAIN, MASKED, NOISY}
     assert rows[MASKED][3].startswith(
-        f"{toys.row(rich, model=MASKED, eps=0.01).robust_accuracy:.1%}"
+        f"{100 * toys.row(rich, model=MASKED, eps=0.01).robust_accuracy:.1f} ("
     )
-    assert "gradient-masking" in rows[MASKED][-1]
+    assert f"† gradient-masking: {MASKED}" in caption.text
 
 
 def test_junit_fails_where_the_run_did(rich):
