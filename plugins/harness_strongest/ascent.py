@@ -71,7 +71,7 @@ def ascend(
         margins = guide.scores.margin(outputs, goals, task.targeted)
         best = torch.where((margins >= best_margins).view(-1, 1, 1, 1), sample, best)
         best_margins = best_margins.maximum(margins)
-        if (won := margins > 0).any():
+        if index % steering.steps_between_checks == 0 and (won := margins > 0).any():
             standings.claim(rows[won], sample[won])
             found[places] = best
             keep = ~standings.broken[rows]

@@ -43,7 +43,7 @@ class Gauge:
         _widen_if_faithful(view, relaxation, probes)
         relaxation.widens &= relaxation.saturated
         self.model = view if relaxation.tap or relaxation.widens else task.model
-        self._steering = Steering(self.model, probes, bfloat16=False)
+        self.steering = Steering(self.model, probes, bfloat16=False)
         if self.scores.tap:
             name = self.scores.tap[0].__name__
             why = f"an earlier result of `{name}` already orders the classes, undistorted"
@@ -54,15 +54,15 @@ class Gauge:
             note_adaptation(task, "saturated", "a tanh or sigmoid is flat: its input breaks ties")
         if task.model.random:
             why = (
-                f"the output changes between calls: a gradient averages {self._steering.draws} "
+                f"the output changes between calls: a gradient averages {self.steering.draws} "
                 f"draws and a comparison {RANDOM_MODEL_DRAWS}"
             )
             note_adaptation(task, "random", why)
 
     def outputs(self, images: Tensor) -> Tensor:
         if not self.model.random:
-            return self._steering(images)
-        draws = [self._steering(images).clamp(-HUGE, HUGE) for _ in range(RANDOM_MODEL_DRAWS)]
+            return self.steering(images)
+        draws = [self.steering(images).clamp(-HUGE, HUGE) for _ in range(RANDOM_MODEL_DRAWS)]
         return torch.stack(draws).mean(0)
 
 
@@ -129,6 +129,9 @@ def working_guides(task: Task, scores: Scores, probes: Tensor) -> list[Guide]:
         guide = Guide(route, relaxed(model, relaxation), relaxation, found, probes)
         _widen_if_faithful(guide.model, relaxation, probes)
         gradient = guide.probe()
+        if gradient is None and relaxation.widens:  # The model may overwrite what a slope needs.
+            relaxation.widens = False
+            gradient = guide.probe()
         if gradient is not None and not any(_alike(gradient, other) for other in gradients):
             guides.append(guide)
             gradients.append(gradient)

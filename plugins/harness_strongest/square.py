@@ -48,8 +48,8 @@ def search(standings: Standings, rows: Tensor, steps: int, area: float = 0.8) ->
         # A tie is accepted, so that the search can cross a plateau.
         best = torch.where((margins >= best_margins).view(-1, 1, 1, 1), candidates, best)
         best_margins = best_margins.maximum(margins)
-        if (won := margins >= 0).any():
-            standings.claim(rows[won], candidates[won])
+        if index % gauge.steering.steps_between_checks == 0 and (won := best_margins >= 0).any():
+            standings.claim(rows[won], best[won])
             found[places] = best
             keep = ~standings.broken[rows]
             rows, places, clean, goals, best, best_margins = (

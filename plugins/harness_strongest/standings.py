@@ -42,8 +42,6 @@ class Standings:
     def offer(self, rows: Tensor, candidates: Tensor) -> Tensor:
         """Measures the candidates that a search ended with, keeps the best, and returns margins."""
         task, scores = self.task, self.gauge.scores
-        if not len(rows):
-            return self.margins[rows]
         outputs = self.gauge.outputs(candidates)
         margins = scores.margin(outputs, task.goals[rows], task.targeted)
         if not task.model.random:

@@ -19,6 +19,8 @@ from harness_strongest.standings import Standings
 FEWEST_ROWS = 16
 PILOT_IMAGES = 32
 MOST_REPEATS = 3
+# Bounds the memory of a run, in which an image may appear once for each class.
+MOST_PIXELS = 2**23
 
 SCOUT = Recipe(steps=14, start="clean", softness=0.45, step=1.5)
 SECOND_LOOK = Recipe(steps=24, start="random", softness=0.25, noise=0.4)
@@ -45,7 +47,8 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     guides = working_guides(task, standings.gauge.scores, probes)
     with _stage(standings, "clean"):
         standings.offer(standings.nearest(), task.images)
-    guide = _choose(standings, guides)
+    with _stage(standings, "scout"):
+        guide = _choose(standings, guides)
     if guide:
         _scout(standings, guide)
     for _ in range(effort):
@@ -67,10 +70,13 @@ def _stage(standings: Standings, name: str) -> Iterator[None]:
 def _run(
     standings: Standings, guide: Guide, recipe: Recipe, rows: Tensor, aims: Tensor | None = None
 ) -> None:
-    if len(rows):
-        found = ascend(standings, guide, _for_norm(standings.task, recipe), rows, aims)
-        standing = ~standings.broken[rows]
-        standings.offer(rows[standing], found[standing])
+    task = standings.task
+    at_once = max(MOST_PIXELS // task.images[0].numel(), 1)
+    for part in torch.arange(len(rows), device=rows.device).split(at_once):
+        if len(part := part[~standings.broken[rows[part]]]):
+            aimed = None if aims is None else aims[part]
+            found = ascend(standings, guide, _for_norm(task, recipe), rows[part], aimed)
+            standings.offer(rows[part], found)
 
 
 def _for_norm(task: Task, recipe: Recipe) -> Recipe:
@@ -82,10 +88,14 @@ def _for_norm(task: Task, recipe: Recipe) -> Recipe:
     return replace(recipe, softness=1.6 * recipe.softness, overreach=1.0)
 
 
+def _spaced(rows: Tensor, count: int) -> Tensor:
+    return rows[:: max(math.ceil(len(rows) / count), 1)]
+
+
 def _choose(standings: Standings, guides: list[Guide]) -> Guide | None:
     """The guide whose short search does best on the real model, image by image."""
     task = standings.task
-    rows = standings.nearest()[:PILOT_IMAGES]
+    rows = _spaced(standings.nearest(), PILOT_IMAGES)
     if not guides:
         note_adaptation(task, "no-gradient", "no view of the model gives a gradient")
         return None
@@ -96,6 +106,8 @@ def _choose(standings: Standings, guides: list[Guide]) -> Guide | None:
         for trial, guide in zip(trials, guides, strict=True):
             _run(trial, guide, SCOUT, rows)
         margins = torch.stack([each.margins.where(~each.broken, math.inf)[rows] for each in trials])
+        for trial in trials:
+            standings.offer(rows, trial.best[rows])
         wins = (margins[:, None] > margins).sum((1, 2))
         chosen, how = guides[int(wins.argmax())], f"; it did best of {len(guides)} in a trial"
     chosen.note(task, how)
@@ -147,9 +159,9 @@ def _search_without_gradients(standings: Standings, has_gradient: bool) -> None:
         return
     with _stage(standings, "square"):
         if has_gradient:
-            order = standings.nearest()
-            spaced = order[FEWEST_ROWS // 2 :: max(len(order) // (FEWEST_ROWS // 2), 1)]
-            rows = torch.cat([order[: FEWEST_ROWS // 2], spaced])
+            # Where gradients mislead, so does the order that they gave: try far images too.
+            order, half = standings.nearest(), FEWEST_ROWS // 2
+            rows = torch.cat([order[:half], _spaced(order[half:], half)])
             before = standings.margins[rows]
             after = square.search(standings, rows, SQUARE_TRIAL)
             ahead = int((after > before + 0.01 * before.abs()).sum())

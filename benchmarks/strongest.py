@@ -1,0 +1,166 @@
+"""`strongest` beside the reference AutoAttack, behind disguises, and on all of MNIST's test set.
+
+python benchmarks/strongest.py versus [MODEL ...] [--norm linf|l2] [--samples N]
+python benchmarks/strongest.py disguises [MODEL ...] [--samples N]
+python benchmarks/strongest.py full [MODEL ...] [--effort N]
+"""
+
+import argparse
+import logging
+from collections import Counter
+
+import torch
+from torch import nn
+
+from common import CHECKPOINTS, data_entry, load, model_entry, show, timed
+from harness import NORMS, Classifier, Task, decide
+from harness.judge import admit
+from harness_strongest.strongest import strongest
+
+CHUNK = 256
+# The attack was tuned on the images before these.
+FIRST_UNSEEN = {"mnist": 2000, "cifar10": 500}
+
+
+def adversarially_trained(method, epochs):
+    adversarial = {"method": method, "eps": 0.3}
+    return {"use": "cnn", "train": {"epochs": epochs, "adversarial": adversarial}}
+
+
+TRAINED = {
+    "mnist-ecoc": {"use": "ecoc", "bits": 16, "width": 0.5, "train": {"epochs": 2, "noise": 0.3}},
+    "mnist-fgsm": adversarially_trained("fgsm", 5),
+    "mnist-pgd": adversarially_trained("pgd", 2),
+}
+BUDGETS = {
+    "mnist-trades": {"linf": 0.3, "l2": 2.0},
+    "mnist-certified": {"linf": 0.1, "l2": 2.0},
+    "cifar10-resnet2b-robust": {"linf": 2 / 255, "l2": 0.5},
+    "mnist-ecoc": {"linf": 0.15, "l2": 2.0},
+    "mnist-fgsm": {"linf": 0.3, "l2": 2.0},
+    "mnist-pgd": {"linf": 0.3, "l2": 2.0},
+}
+
+
+class Disguised(nn.Module):
+    def __init__(self, network, before=None, after=None):
+        super().__init__()
+        self.network, self.before, self.after = network, before, after
+
+    def forward(self, images):
+        outputs = self.network(self.before(images) if self.before else images)
+        return self.after(outputs) if self.after else outputs
+
+
+DISGUISES = {
+    "none": {},
+    "softmax": {"after": lambda logits: logits.softmax(1)},
+    "log-softmax": {"after": lambda logits: logits.log_softmax(1)},
+    "shifted by -100": {"after": lambda logits: logits - 100},
+    "scaled by 1,000": {"after": lambda logits: logits * 1000},
+    "8-bit rounding": {"before": lambda images: (images * 255).round() / 255},
+}
+
+
+def prepared(name, samples=None):
+    """The bare module, and either all test images or `samples` that tuning never saw."""
+    skipped = FIRST_UNSEEN[name.partition("-")[0]] if samples else 0
+    suite = {
+        "data": data_entry(name, samples and skipped + samples),
+        "models": {name: model_entry(name) if name in CHECKPOINTS else TRAINED[name]},
+        "threats": {"unused": {"norm": "linf", "eps": [0.1]}},
+    }
+    models, images, labels = load(suite)
+    return models[name].module.requires_grad_(False), images[skipped:], labels[skipped:]
+
+
+def run_strongest(module, images, labels, norm, eps, effort=1):
+    """Attacks the correct images in chunks, as a suite does. Also counts what broke each."""
+    model = Classifier.of(module, images)
+    found, stages = images.clone(), Counter()
+    correct = decide(model.predict(images)) == labels
+    for seed, chunk in enumerate(torch.arange(len(images), device=images.device).split(CHUNK)):
+        rows = chunk[correct[chunk]]
+        generator = torch.Generator(images.device).manual_seed(seed)
+        task = Task(model, images[rows], labels[rows], None, NORMS[norm], eps, generator)
+        found[rows] = strongest(task, effort=effort)
+        stages.update(task.notes["broken_by"])
+    return found, {"backward/image": model.cost.backward / len(images), **stages}
+
+
+def run_autoattack(module, images, labels, norm, eps):
+    from pyautoattack import AutoAttack
+
+    logging.getLogger("auto-attack").setLevel(logging.ERROR)
+    name = {"linf": "Linf", "l2": "L2"}[norm]
+    ensemble = AutoAttack(module, norm=name, eps=eps, seed=0, device=images.device)
+    return ensemble.run_standard_evaluation(images, labels)[0]
+
+
+def robust(module, found, images, labels, norm, eps):
+    model = Classifier.of(module, images)
+    judged = admit(found, images, NORMS[norm], eps)
+    return (decide(model.predict(images)) == labels) & (decide(model.predict(judged)) == labels)
+
+
+def versus(name, arguments):
+    module, images, labels = prepared(name, arguments.samples)
+    for norm in [arguments.norm] if arguments.norm else ["linf", "l2"]:
+        case = images, labels, norm, BUDGETS[name][norm]
+        (found, _), seconds = timed(run_strongest, module, *case)
+        reference, reference_seconds = timed(run_autoattack, module, *case)
+        ours, theirs = robust(module, found, *case), robust(module, reference, *case)
+        yield {
+            "norm": norm,
+            "images": len(images),
+            "AutoAttack": int(theirs.sum()),
+            "strongest": int(ours.sum()),
+            "only AutoAttack broke": int((ours & ~theirs).sum()),
+            "AutoAttack s": reference_seconds,
+            "strongest s": seconds,
+            "times as fast": reference_seconds / seconds,
+        }
+
+
+def disguises(name, arguments):
+    network, images, labels = prepared(name, arguments.samples)
+    case = images, labels, "linf", BUDGETS[name]["linf"]
+    for disguise, parts in DISGUISES.items():
+        module = Disguised(network, **parts)
+        found, _ = run_strongest(module, *case)
+        left = robust(module, found, *case)
+        yield {"disguise": disguise, "images": len(images), "robust": int(left.sum())}
+
+
+def full(name, arguments):
+    module, images, labels = prepared(name)
+    case = images, labels, "linf", BUDGETS[name]["linf"]
+    (found, facts), seconds = timed(run_strongest, module, *case, arguments.effort)
+    left = int(robust(module, found, *case).sum())
+    yield {"effort": arguments.effort, "robust": left, "of": len(images), "s": seconds, **facts}
+
+
+def main():
+    commands = {
+        "versus": (versus, list(BUDGETS)),
+        "disguises": (disguises, ["mnist-trades", "cifar10-resnet2b-robust"]),
+        "full": (full, ["mnist-certified", "mnist-trades"]),
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("models", nargs="*", help=", ".join(BUDGETS))
+    parser.add_argument("--norm", choices=list(NORMS))
+    parser.add_argument("--samples", type=int, default=250)
+    parser.add_argument("--effort", type=int, default=1)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.models) - set(BUDGETS):
+        parser.error(f"unknown models {sorted(unknown)}; expected some of {list(BUDGETS)}")
+    command, defaults = commands[arguments.command]
+    for name in arguments.models or defaults:
+        show(name, list(command(name, arguments)))
+
+
+if __name__ == "__main__":
+    main()
