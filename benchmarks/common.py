@@ -82,20 +82,20 @@ def timed(function, *arguments, **keywords):
     return result, time.perf_counter() - start
 
 
+# A process starts with its parent's peak memory, so a small launcher stands in between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
 def command(*words, cache=None):
     """Seconds and peak megabytes of a Python process."""
-
-    def wait():
-        environment = os.environ | ({"HARNESS_CACHE": cache} if cache else {})
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([sys.executable, *map(str, words)], env=environment, **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"{words} failed")
-        return usage.ru_maxrss / 1024
-
-    megabytes, seconds = timed(wait)
-    return seconds, megabytes
+    environment = os.environ | ({"HARNESS_CACHE": cache} if cache else {})
+    launch = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, words)]
+    return tuple(map(float, subprocess.check_output(launch, env=environment).split()))
 
 
 def show(title, rows):

@@ -75,6 +75,12 @@ def code_digest(target: Any) -> str:
     return digest(_place_in_file(target), sorted(parts))
 
 
+def origin_digest(target: Any) -> str:
+    """Like `code_digest`, but an installed library, which may be vast, is not read file by file."""
+    module = target.__name__ if inspect.ismodule(target) else target.__module__
+    return library_digest(module.partition(".")[0]) or code_digest(target)
+
+
 def _place_in_file(target: Any) -> object:
     """Tells apart the definitions of one file, and closures that were made with other values."""
     if not inspect.isfunction(target):

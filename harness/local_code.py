@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import pydantic
 
 from harness.errors import InputError, describe, unknown
-from harness.fingerprint import code_digest, digest
+from harness.fingerprint import digest, origin_digest
 from harness.options import require_path, resolve_path
 from harness.yaml_text import Written
 
@@ -76,7 +76,7 @@ class NamedCallable:
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.name, code_digest(self.origin))
+        return digest(self.name, origin_digest(self.origin))
 
 
 def _find(text: Any) -> NamedCallable:

@@ -15,7 +15,7 @@ from harness.classifier import Classifier, Profile, borrowed
 from harness.data import Data
 from harness.devices import kind_of
 from harness.errors import InputError, describe
-from harness.fingerprint import code_digest, digest, library_digest
+from harness.fingerprint import digest, library_digest, origin_digest
 from harness.inspection import inspected
 from harness.options import Configured
 from harness.progress import Progress
@@ -154,7 +154,7 @@ def weights_digest(module: nn.Module) -> str:
 def model_digest(model: Classifier, components: Sequence[Configured]) -> str:
     """Covers the weights, the behaviour, and the source of the builder, defenses and layers."""
     kinds = {type(part) for part in model.module.modules()}
-    sources = {code_digest(kind) for kind in kinds if not kind.__module__.startswith("torch.")}
+    sources = set(map(origin_digest, kinds))
     settings = [
         {name: value for name, value in vars(part).items() if isinstance(value, int | float | str)}
         for part in model.module.modules()
