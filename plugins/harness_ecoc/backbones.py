@@ -7,6 +7,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 Name = Literal["cnn", "vgg16"]
 Layers = OrderedDict[str, nn.Module]
@@ -33,6 +34,23 @@ class GroupedLinear(nn.Linear):
         return torch.einsum("ngi,goi->ngo", features, weights).flatten(1) + self.bias
 
 
+class Warp(nn.Module):
+    """In training only: a random affine map, each entry within `amount` of the identity's."""
+
+    def __init__(self, amount: float) -> None:
+        super().__init__()
+        self.amount = amount
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.training:
+            return images
+        with torch.autocast(images.device.type, enabled=False):
+            change = images.new_empty(len(images), 2, 3).uniform_(-self.amount, self.amount)
+            maps = torch.eye(2, 3, device=images.device) + change
+            grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
+            return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
 class Branched(nn.Module):
     def __init__(self, trunk: nn.Sequential, branches: nn.Sequential, outputs: int) -> None:
         super().__init__()
@@ -57,12 +75,15 @@ class Backbone:
     width: float = 1.0
     standardize: bool = False
     dropout: float = 0.0
+    warp: float = 0.0
 
     def build(self, outputs: int, outputs_per_branch: int) -> Branched:
         shared, own, hidden = self._plan()
         branches = math.ceil(outputs / outputs_per_branch)
         trunk: Layers = OrderedDict()
         rest: Layers = OrderedDict()
+        if self.warp:
+            trunk["warp"] = Warp(self.warp)
         if self.standardize:
             trunk["standardize"] = nn.GroupNorm(1, self.shape[0], eps=1e-4, affine=False)
         channels = self._convolve(trunk, shared, self.shape[0], copies=1, first=1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from harness import NORMS, Classifier, InputError, Steering, Task, attack, margin
 from harness_ecoc.codebooks import as_signs
 from harness_ecoc.logits import Logits
-from harness_ecoc.solver import PAPER, Problem, Settings, solve
+from harness_ecoc.solver import PAPER, Decay, Problem, Settings, solve
 
 # A flipped bit must stay flipped under the rounding that differs between batch sizes.
 CONFIRMING_SHARE = 2e-5
@@ -31,6 +31,7 @@ def ecoc_bit(
     step_size: PositiveFloat = PAPER.step_size,
     initial_weight: PositiveFloat = PAPER.initial_weight,
     stop_early: bool = PAPER.stop_early,
+    step_decay: Decay = PAPER.step_decay,
     codewords: PositiveInt = 3,
 ) -> Tensor:
     """The ECOC bit attack. Any other model counts as the identity code.
@@ -55,7 +56,9 @@ def ecoc_bit(
         won=won,
         confirmed=lambda images, rows: task.confirmed(images, owners[rows]),
     )
-    settings = Settings(confidence, rounds, steps, step_size, initial_weight, stop_early)
+    settings = Settings(
+        confidence, rounds, steps, step_size, initial_weight, stop_early, step_decay
+    )
     found, succeeded = solve(problem, settings)
     sizes = NORMS["l2"].size(found - problem.images).masked_fill(~succeeded, torch.inf)
     return found.view(*aims.shape, *found.shape[1:])[places, sizes.view(aims.shape).argmin(1)]

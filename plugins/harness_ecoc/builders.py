@@ -28,13 +28,14 @@ def ecoc(
     width: PositiveFloat = 1.0,
     standardize: bool = False,
     dropout: Share = 0.0,
+    warp: Share = 0.0,
     train: Training = DEFAULT_TRAINING,
     fine_tune: Training | None = None,
 ) -> Model:
     """An ensemble that predicts a codeword's bits, fine-tuned from a network for the classes."""
     words = codebooks.chosen(codebook, data.classes, bits, codebook_seed)
     codebooks.require_rows(words, data)
-    layout = Backbone(backbone, data.shape, width, standardize, dropout)
+    layout = Backbone(backbone, data.shape, width, standardize, dropout, warp)
     ensemble = layout.build(words.shape[1], min(bits_per_branch, words.shape[1]))
     network = Ecoc(ensemble, words, activation)
 
@@ -55,10 +56,11 @@ def ecoc_softmax(
     width: PositiveFloat = 1.0,
     standardize: bool = False,
     dropout: Share = 0.0,
+    warp: Share = 0.0,
     train: Training = DEFAULT_TRAINING,
 ) -> Model:
     """The backbone of `ecoc` with one branch and a logit for each class."""
-    layout = Backbone(backbone, data.shape, width, standardize, dropout)
+    layout = Backbone(backbone, data.shape, width, standardize, dropout, warp)
     return trainable(layout.build(data.classes, data.classes), data, train)
 
 

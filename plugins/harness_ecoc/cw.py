@@ -4,7 +4,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from harness import Task, attack, margin
-from harness_ecoc.solver import PAPER, Problem, Settings, solve
+from harness_ecoc.solver import PAPER, Decay, Problem, Settings, solve
 
 
 @attack(norms=("l2",), kind="minimal")
@@ -17,6 +17,7 @@ def cw(
     step_size: PositiveFloat = PAPER.step_size,
     initial_weight: PositiveFloat = PAPER.initial_weight,
     stop_early: bool = PAPER.stop_early,
+    step_decay: Decay = PAPER.step_decay,
 ) -> Tensor:
     """Carlini and Wagner's L2 attack on the model's output: for `ecoc`, the correlations."""
 
@@ -30,5 +31,7 @@ def cw(
         won=lambda outputs, rows: lead(outputs, rows) > 0,
         confirmed=task.confirmed,
     )
-    settings = Settings(confidence, rounds, steps, step_size, initial_weight, stop_early)
+    settings = Settings(
+        confidence, rounds, steps, step_size, initial_weight, stop_early, step_decay
+    )
     return solve(problem, settings)[0]

@@ -1,9 +1,10 @@
 """The paper's tables and figures, as sections of the report."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -51,17 +52,18 @@ def ecoc_sections(results: Results) -> Iterator[Section]:
     for (model, threat), attacks in groups:
         title, drawn = f"{model}, {threat}", list(attacks[attacks["drawn"]]["attack"])
         rows_of = partial(_rows, results, model, threat)
-        distortion.append(_table(title, attacks, DISTORTION))
+        about: Callable[[Any], Any] = partial(replace, model=model, threat=threat)
+        distortion.append(about(_table(title, attacks, DISTORTION)))
         if len(examples := rows_of("ecoc_examples")):
             curves = partial(_draw_curves, rows_of("ecoc_psnr"), drawn)
-            distortion.append(Figure(f"Success against PSNR: {title}", curves))
-            distortion.append(_side_by_side(results, title, examples, drawn))
+            distortion.append(about(Figure(f"Success against PSNR: {title}", curves)))
+            distortion.append(about(_side_by_side(results, title, examples, drawn)))
         probabilities = rows_of("ecoc_probabilities")
-        confidence.append(_table(title, probabilities, CONFIDENCE))
+        confidence.append(about(_table(title, probabilities, CONFIDENCE)))
         shown = probabilities[attacks["drawn"] | (attacks["confidence"].fillna(0) > 0)]
         size = (2.9 * min(len(shown), PANELS_ACROSS), 2.2 * math.ceil(len(shown) / PANELS_ACROSS))
         histograms = partial(_draw_histograms, rows_of("ecoc_histogram"), shown)
-        confidence.append(Figure(f"Top probability: {title}", histograms, size))
+        confidence.append(about(Figure(f"Top probability: {title}", histograms, size)))
     yield Section("Success and distortion", distortion, order=40)
     yield Section("Confidence and detection", confidence, order=41)
 

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import pydantic
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from harness import NORMS, Steering
 from harness_ecoc.ray import Accepts, onto_boundary
 
 CHECKS_PER_ROUND = 10
-STALLED = 0.9999
+# The least gain between checks, as a share of the loss, before and after a success.
+STALLED, SETTLED = 2e-3, 2e-2
+# For how many checks a gain is expected to go on.
+AHEAD = 2
+Decay = Annotated[float, pydantic.Field(gt=0, le=1)]
 
 
 @pydantic.dataclasses.dataclass(frozen=True, config=pydantic.ConfigDict(extra="forbid"))
@@ -26,6 +30,7 @@ class Settings:
     step_size: pydantic.PositiveFloat = 0.005
     initial_weight: pydantic.PositiveFloat = 0.01
     stop_early: bool = True
+    step_decay: Decay = 0.97
 
 
 PAPER = Settings()
@@ -62,10 +67,11 @@ def solve(problem: Problem, settings: Settings) -> tuple[Tensor, Tensor]:
     succeeded = torch.zeros_like(rows, dtype=torch.bool)
     # A success that only the bfloat16 copy believes in is searched for again on the real model.
     for steering in [fast, exact] if fast.choices["precision"] == "bfloat16" else [fast]:
-        best, believed = _search_weights(problem, settings, steering, rows)
-        rows = rows[believed]
+        search = _Search(problem, settings, steering)
+        search.run(rows)
+        rows = search.smallest.isfinite().nonzero()[:, 0]
         result[rows], succeeded[rows] = onto_boundary(
-            problem.images[rows], best[believed], rows, accepts
+            problem.images[rows], search.best[rows], rows, accepts
         )
         rows = rows[~succeeded[rows]]
         if not len(rows):
@@ -84,73 +90,71 @@ def penalty(lead: Tensor, confidence: float) -> Tensor:
     return (confidence - lead).clamp(min=0)
 
 
-def _search_weights(
-    problem: Problem, settings: Settings, steering: Steering, rows: Tensor
-) -> tuple[Tensor, Tensor]:
-    best = problem.images[rows]
-    low = best.new_zeros(len(rows))
-    weights, high, smallest = low + settings.initial_weight, low + math.inf, low + math.inf
-    for _ in range(settings.rounds):
-        found, size = _descend(problem, settings, steering, rows, weights)
-        best[size < smallest] = found[size < smallest]
-        smallest = torch.minimum(smallest, size)
-        weights, low, high = next_weights(weights, size.isfinite(), low, high)
-    return best, smallest.isfinite()
+class _Search:
+    """The rounds of one batch. `best` and `smallest` hold each row's smallest success so far."""
+
+    def __init__(self, problem: Problem, settings: Settings, steering: Steering) -> None:
+        self.problem, self.settings, self.steering = problem, settings, steering
+        self.best = problem.images.clone()
+        self.smallest = self.best.new_full((len(self.best),), math.inf)
+
+    def run(self, rows: Tensor) -> None:
+        low = self.best.new_zeros(len(rows))
+        weights, high = low + self.settings.initial_weight, low + math.inf
+        for _ in range(self.settings.rounds):
+            weights, low, high = next_weights(weights, self._round(rows, weights)[rows], low, high)
+
+    def _loss(self, outputs: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        return weights * penalty(self.problem.lead(outputs, rows), self.settings.confidence)
+
+    def _round(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """Adam from δ = 0. Returns, for all of the problem's images, whether it succeeded."""
+        problem, settings = self.problem, self.settings
+        clean, succeeded = problem.images[rows], torch.zeros_like(self.smallest, dtype=torch.bool)
+        images, mean, square = clean.clone(), torch.zeros_like(clean), torch.zeros_like(clean)
+        lowest = lowest_before = torch.full_like(weights, math.inf)
+        rates, record = torch.full_like(weights, settings.step_size), self.smallest.square()
+        for step in range(1, settings.steps + 1):
+            outputs, gradient = self.steering.gradient(images, self._loss, rows, weights)
+            delta, success = images - clean, problem.won(outputs, rows)
+            size, lead = NORMS["l2"].size(delta), problem.lead(outputs, rows)
+            if settings.confidence:
+                success &= lead >= settings.confidence
+            self._keep(images, rows, size.masked_fill(~success, math.inf))
+            succeeded[rows] |= success
+            lowest = lowest.minimum(size.square() + weights * penalty(lead, settings.confidence))
+            rates = torch.where(success, rates * settings.step_decay, rates)
+            update = _adam(gradient.add_(delta, alpha=2), mean, square, step)
+            images.addcmul_(update, rates.view(-1, 1, 1, 1)).clamp_(0, 1)
+            if settings.stop_early and step % math.ceil(settings.steps / CHECKS_PER_ROUND) == 0:
+                going = _promising(lowest, lowest_before, succeeded[rows], record[rows])
+                state = rows, weights, rates, clean, images, mean, square, lowest
+                rows, weights, rates, clean, images, mean, square, lowest = (
+                    each[going] for each in state
+                )
+                lowest_before = lowest
+                if not len(rows):
+                    break
+        return succeeded
+
+    def _keep(self, images: Tensor, rows: Tensor, sizes: Tensor) -> None:
+        if len(better := (sizes < self.smallest[rows]).nonzero()[:, 0]):
+            self.best[rows[better]], self.smallest[rows[better]] = images[better], sizes[better]
 
 
-def _descend(
-    problem: Problem, settings: Settings, steering: Steering, rows: Tensor, weights: Tensor
-) -> tuple[Tensor, Tensor]:
-    """One round from δ = 0: each row's smallest success, and its size, infinite for none."""
+def _promising(loss: Tensor, loss_before: Tensor, succeeded: Tensor, record: Tensor) -> Tensor:
+    """The rows whose round may still change something.
 
-    def loss(outputs: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-        return weights * penalty(problem.lead(outputs, rows), settings.confidence)
-
-    clean = problem.images[rows]
-    best, smallest = clean.clone(), torch.full_like(weights, math.inf)
-    images, mean, square = clean.clone(), torch.zeros_like(clean), torch.zeros_like(clean)
-    lowest, at_last_check = smallest.clone(), smallest.clone()
-    going, count = torch.arange(len(rows), device=rows.device), clean.new_zeros(())
-    for step in range(1, settings.steps + 1):
-        outputs, gradient = steering.gradient(images, loss, rows, weights)
-        delta, lead = images - clean, problem.lead(outputs, rows)
-        size = NORMS["l2"].size(delta)
-        better = problem.won(outputs, rows) & (size < smallest[going])
-        if settings.confidence:
-            better &= lead >= settings.confidence
-        best[going[better]], smallest[going[better]] = images[better], size[better]
-        lowest = lowest.minimum(size.square() + weights * penalty(lead, settings.confidence))
-        gradient = delta.mul_(2).add_(gradient)
-        _adam_step(images, gradient, mean, square, count, settings.step_size)
-        images.clamp_(0, 1)
-        if settings.stop_early and step % math.ceil(settings.steps / CHECKS_PER_ROUND) == 0:
-            moving = lowest < STALLED * at_last_check
-            going, rows, weights, clean, images, mean, square, lowest = (
-                each[moving] for each in (going, rows, weights, clean, images, mean, square, lowest)
-            )
-            at_last_check = lowest
-            if not len(going):
-                break
-    return best, smallest
+    After a success, the next λ is settled. Then only a smaller success counts, which takes a loss
+    clearly below `record`, the smallest ‖δ‖² of earlier rounds.
+    """
+    gain = loss_before - loss
+    closing_in = (gain > SETTLED * loss) & (loss - AHEAD * gain < (1 - SETTLED) * record)
+    return torch.where(succeeded, closing_in, gain > STALLED * loss).nonzero()[:, 0]
 
 
-def _adam_step(
-    images: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, count: Tensor, size: float
-) -> None:
-    """Torch's Adam without its optimizer object, so that finished images can leave its state."""
-    adam(
-        [images],
-        [gradient],
-        [mean],
-        [square],
-        [],
-        [count],
-        fused=True,
-        amsgrad=False,
-        beta1=0.9,
-        beta2=0.999,
-        lr=size,
-        weight_decay=0.0,
-        eps=1e-8,
-        maximize=False,
-    )
+def _adam(gradient: Tensor, mean: Tensor, square: Tensor, step: int) -> Tensor:
+    """Adam's update at a rate of 1. Unlike torch's optimizer, it lets images leave the batch."""
+    mean.lerp_(gradient, 0.1 / (1 - 0.9**step))
+    square.lerp_(gradient.square_(), 0.001 / (1 - 0.999**step))
+    return mean / (-1e-8 - square.sqrt())

@@ -9,8 +9,8 @@ from torch import Tensor
 from harness import Classifier, InputError
 from harness_ecoc.api import Logits, are_probabilities
 
-# The softest tanh is this many times as wide as a typical bit logit.
-WIDEST_TANH = 1.5
+# The width of tanh, in typical bit logits. Any narrower, and too few bits have a gradient.
+WIDEST_TANH, NARROWEST_TANH = 1.25, 0.125
 SMALLEST_PROBABILITY = 1e-37
 
 
@@ -20,15 +20,14 @@ class Scores:
 
     logits: Logits
     takes_log: bool = False
-    temperature: float = 1.0
+    typical_bit: float = 0.0
 
     @classmethod
     def of(cls, model: Classifier, images: Tensor) -> Self:
         logits, probes = Logits.of(model, images), images[:8]
         outputs = logits.view.predict(probes)
         if logits.ecoc:
-            typical = float(outputs.square().mean().sqrt())
-            return cls(logits, temperature=max(1.0, WIDEST_TANH * typical))
+            return cls(logits, typical_bit=float(outputs.square().mean().sqrt()))
         if not are_probabilities(outputs):
             return cls(logits)
         # A softmax underflows to 0, where even its log has no gradient. Its input is better.
@@ -42,11 +41,13 @@ class Scores:
         return cls(logits, takes_log=True)
 
     def __call__(self, outputs: Tensor, softness: float = 0.0) -> Tensor:
-        """At softness 0 they decide as the model does; at 1, ECOC bits are far from saturated."""
+        """As softness goes from 0 to 1, an ECOC model's bits get farther from saturation."""
         if self.takes_log:
             return outputs.clamp(min=SMALLEST_PROBABILITY).log()
         if self.logits.ecoc:
-            return self.logits.decode(outputs / self.temperature**softness)
+            width = self.typical_bit
+            low, high = max(1.0, NARROWEST_TANH * width), max(1.0, WIDEST_TANH * width)
+            return self.logits.decode(outputs / (low * (high / low) ** softness))
         finite = outputs.isfinite()
         lowest = outputs.detach().masked_fill(~finite, torch.inf).amin(1, keepdim=True)
         return torch.where(finite, outputs, lowest.nan_to_num(0, 0, 0) - 1)

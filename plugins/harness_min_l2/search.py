@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from pydantic import PositiveInt
@@ -15,13 +16,26 @@ from harness_min_l2.scores import Scores
 from harness_min_l2.walk import Step, Walk
 
 L2 = NORMS["l2"]
-FIRST_SHRINK, LAST_SHRINK = 0.4, 0.01
+FIRST_SHRINK, LAST_SHRINK = 0.3, 0.01
 # The noise's length at the start, as a multiple of the perturbation's.
-BLUR = 3.0
+BLUR = 2.0
 MOMENTUM = 0.7
 LANDING_STEPS = 30
-AUDITION_STEPS = 6
+AUDITION_STEPS = 8
 RANDOM_STARTS = 64
+
+
+class Pace(NamedTuple):
+    """The longest move as a multiple of the shrink, and the softness at the start and its span."""
+
+    reach: float
+    softness: float
+    soft_share: float
+
+
+USUAL = Pace(reach=3.0, softness=1.0, soft_share=0.5)
+# For an image that got stuck short of the boundary, as it can behind a saturated bit.
+BOLD = Pace(reach=6.0, softness=2.0, soft_share=0.9)
 
 
 @attack(norms=("l2",), kind="minimal")
@@ -39,10 +53,14 @@ def min_l2(
     search = _Search(task, scores, task.steering(view), task.steering(view, copy=False), snap)
     rows = torch.arange(len(task.images), device=task.images.device)
     raised = search.nearest_rivals(rows, rivals) if task.targets is None else task.targets
-    found, won = search.run(search.walk(rows, task.images, raised), steps)
-    task.notes["restarted"] = int((~won).sum())
-    if not won.all():
-        search.restart(rows[~won], found, steps)
+    found = task.images.clone()
+    for pace in (USUAL, BOLD):
+        walk = search.walk(rows, task.images[rows], raised[rows])
+        found[rows], won = search.run(walk, steps, pace)
+        if not len(rows := rows[~won]):
+            return found
+    task.notes["restarted"] = len(rows)
+    search.restart(rows, found, steps)
     return found
 
 
@@ -68,16 +86,16 @@ class _Search:
             walk = self.walk(rows, task.images, rival)
             for step in range(AUDITION_STEPS):
                 softness = max(0.0, 1 - 2 * step / AUDITION_STEPS)
-                shrink = FIRST_SHRINK * (step < AUDITION_STEPS - 1)
+                shrink = FIRST_SHRINK * (1 - step / (AUDITION_STEPS - 1))
                 walk.advance(
-                    self.fast, self.scores, Step(shrink, 3, 0, 0, softness, 1), walk.images
+                    self.fast, self.scores, Step(shrink, 2, 0, 0.3, softness, 1), walk.images
                 )
             stuck = walk.length == 0
             lengths.append(walk.length.masked_fill(stuck, math.inf))
         return rivals[rows, torch.stack(lengths).argmin(0)]
 
-    def run(self, walk: Walk, steps: int) -> tuple[Tensor, Tensor]:
-        self._descend(walk, steps)
+    def run(self, walk: Walk, steps: int, pace: Pace) -> tuple[Tensor, Tensor]:
+        self._descend(walk, steps, pace)
         return onto_boundary(
             walk.clean, self._land(walk), walk.rows, self.task.confirmed, self.snap
         )
@@ -96,11 +114,11 @@ class _Search:
             return
         clean = task.images[rows]
         start, started = onto_boundary(clean, pool[nearest], rows, task.confirmed, self.snap)
-        end, won = self.run(self.walk(rows, start, decisions[nearest]), steps)
+        end, won = self.run(self.walk(rows, start, decisions[nearest]), steps, USUAL)
         better = won & (~started | (L2.size(end - clean) < L2.size(start - clean)))
         found[rows] = torch.where(better.view(-1, 1, 1, 1), end, start)
 
-    def _descend(self, walk: Walk, steps: int) -> None:
+    def _descend(self, walk: Walk, steps: int, pace: Pace) -> None:
         """Gradients come from noisy copies of the image, in opposite pairs, under fading noise.
 
         That smooths the creases of a ReLU network, in which an exact gradient gets caught.
@@ -112,10 +130,10 @@ class _Search:
             shrink = LAST_SHRINK + (FIRST_SHRINK - LAST_SHRINK) * left
             step = Step(
                 shrink=shrink,
-                reach=5 * shrink,
+                reach=pace.reach * shrink,
                 overshoot=0.0,
                 momentum=MOMENTUM,
-                softness=max(0.0, 1 - 2 * done),
+                softness=pace.softness * max(0.0, 1 - done / pace.soft_share),
                 spread=0.1 + 2 * (1 - done) ** 2,
             )
             at = walk.images
@@ -134,7 +152,8 @@ class _Search:
             at = self.snap(walk.images)
             step = Step(0.0, 0.05 + 2 * overshoot, overshoot, 0.3, 0.0, 0.1)
             outputs = walk.advance(self.exact, self.scores, step, at)
-            across = margin(self.scores(outputs), task.goals[walk.rows], targeted=task.targeted) > 0
+            real = self.scores.logits.decode(outputs)
+            across = margin(real, task.goals[walk.rows], targeted=task.targeted) > 0
             landed[going] = at
             walk, going = walk.only(~across), going[~across]
             if not len(going):

@@ -15,7 +15,7 @@ from harness import Steering
 from harness_min_l2.scores import Scores
 
 # Lengths are shares of the perturbation's, or of this while the perturbation is shorter.
-SHORTEST_SCALE = 0.3
+SHORTEST_SCALE = 0.1
 RIVAL_MEMORY = 0.8
 
 

@@ -1,0 +1,37 @@
+# Zhang et al., "Challenging the Adversarial Robustness of DNNs Based on Error-Correcting Output
+# Codes", on MNIST, with narrow models: its Tables 1 to 4 and Figures 2 to 4. See docs/ecoc.md.
+# The data is downloaded on first use; to use your own copy: --set data.root=FOLDER
+#
+# The paper's full size, which needs a GPU:
+#   --set data.samples=300
+#   --set models.ecoc.backbone=vgg16 --set models.ecoc.width=1 --set models.ecoc.train.epochs=20
+#   --set models.softmax.backbone=vgg16 --set models.softmax.width=1
+#   --set models.softmax.train.epochs=40
+#   --set 'attacks.cw.grid=[{rounds: [1, 5, 10], steps: [100, 200, 500, 1000, 2000]}]'
+#   --set 'attacks.bit.grid=[{rounds: [1, 5, 10], steps: [100, 200, 500, 1000, 2000]}]'
+#   --set attacks.cw-confident.rounds=10 --set attacks.cw-confident.steps=2000
+#   --set attacks.bit-confident.rounds=10 --set attacks.bit-confident.steps=2000
+name: ecoc-mnist
+data: {use: mnist, samples: 100}
+models:
+  # `ecoc` trains twice, as a classifier and then as an ensemble, so its control gets both counts.
+  ecoc: {use: ecoc, bits: 16, width: 0.5, train: {epochs: 2, noise: 0.3}}
+  softmax: {use: ecoc-softmax, width: 0.5, train: {epochs: 4, noise: 0.3}}
+threats:
+  targeted: {norm: l2, eps: [1, 2, 3, 4], target: random}
+attacks:
+  # step_decay: 1 is the paper's constant step. λ starts high enough for a single round to count.
+  cw: &sweep
+    use: cw
+    initial_weight: 1
+    step_size: 0.02
+    step_decay: 1
+    grid: [{rounds: [1, 5], steps: 100}, {rounds: 5, steps: 200}]
+  bit: {<<: *sweep, use: ecoc-bit}
+  # With the sweep's c = 0 these make four confidences.
+  cw-confident: {<<: *sweep, rounds: 5, steps: 100, grid: {confidence: [5, 10, 14]}}
+  bit-confident: {<<: *sweep, use: ecoc-bit, rounds: 5, steps: 100, grid: {confidence: [1, 2.5, 5]}}
+  lots: {use: lots}
+  min-l2: {use: min-l2, grid: {eight_bit: [false, true]}}
+analyses:
+  ecoc: {}
