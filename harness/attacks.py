@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor
 
 from harness.classifier import Classifier
 from harness.data import Data
-from harness.errors import Skip
+from harness.errors import InputError, Skip, unknown
 from harness.extras import require
 from harness.judge import confirm
 from harness.norms import NORMS, Norm
@@ -102,6 +102,19 @@ def attack(**traits: Any) -> Callable[[Function], Function]:
         `InputError` for bad options.
     """
     declared = AttackTraits(**traits)
+    choices: dict[str, Collection[str]] = {
+        "kind": get_args(Kind),
+        "norm": NORMS,
+        "goal": AttackTraits.goals,
+    }
+    given: dict[str, Collection[str]] = {
+        "kind": [declared.kind],
+        "norm": declared.norms,
+        "goal": declared.goals,
+    }
+    for trait, values in given.items():
+        for value in set(values) - set(choices[trait]):
+            raise InputError(unknown(trait, value, choices[trait]))
 
     def mark(function: Function) -> Function:
         function.traits = declared  # type: ignore[attr-defined]

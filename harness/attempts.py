@@ -17,6 +17,7 @@ from harness.data import Data
 from harness.devices import in_batches, wait_for
 from harness.extras import import_library
 from harness.judge import admit, judge
+from harness.lending import guarded
 from harness.norms import NORMS
 from harness.seeds import generator_for, seeded
 from harness.store import Arrays, Record
@@ -96,8 +97,9 @@ class Attempt:
             return part, self.attack(task)
 
         model.cost.forward = model.cost.backward = 0
-        start = time.perf_counter()
-        with seeded(self.seed), torch.enable_grad():
+        with guarded(model.module), seeded(self.seed), torch.enable_grad():
+            start = time.perf_counter()
             parts = in_batches(search, rows, len(rows))
-        wait_for(model.device)
-        return parts, {**vars(model.cost), "seconds": time.perf_counter() - start, "notes": notes}
+            wait_for(model.device)
+            seconds = time.perf_counter() - start
+        return parts, {**vars(model.cost), "seconds": seconds, "notes": notes}

@@ -1,7 +1,6 @@
 """The boundary around a user's model: pixels in, one output per class out, every pass counted."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -181,30 +180,3 @@ def _class_outputs(output: Any, count: int) -> Tensor:
         )
     rows = rows.float().reshape(count, -1)
     return torch.cat([torch.zeros_like(rows), rows], 1) if rows.shape[1] == 1 else rows
-
-
-@contextmanager
-def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Holds a module in eval mode, frozen, in float32 on `device`; then puts it back as it was."""
-    modes = {part: part.training for part in module.modules()}
-    weights = {weight: (weight.data, weight.requires_grad) for weight in module.parameters()}
-    buffers = [
-        (part, name, buffer) for part in modes for name, buffer in part.named_buffers(recurse=False)
-    ]
-    try:
-        for part, name, buffer in buffers:
-            setattr(part, name, buffer.clone())
-        for weight in weights:
-            weight.requires_grad_(False)
-        with suppress(NotImplementedError):  # An exported program has no modes.
-            module.eval()
-        module.to(device, torch.float32)
-        yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
-        for weight, (data, requires_grad) in weights.items():
-            weight.data = data
-            weight.requires_grad_(requires_grad)
-        for part, name, buffer in buffers:
-            setattr(part, name, buffer)

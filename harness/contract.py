@@ -55,6 +55,7 @@ class Contract:
             self._propose(task)
             _require(torch.equal(task.images, before[0]), "it changed task.images in place")
             _require(torch.equal(task.goals, before[1]), "it changed the labels in place")
+            _require(not self.model.module.training, "it put the model in train mode")
             _require(weights_digest(self.model) == before[2], "it changed the model's weights")
 
     def same_seed(self) -> None:

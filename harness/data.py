@@ -12,6 +12,7 @@ from torch import Tensor
 
 from harness.errors import InputError
 from harness.fingerprint import digest
+from harness.pixels import CHANNELS, as_pixels
 from harness.resizing import Resize, ResizedImages
 
 
@@ -25,12 +26,19 @@ class Images(Protocol):
 
 
 class Split:
-    """Images with their labels. `rows` picks some of the source's images without reading them."""
+    """Images with their labels. `rows` picks some of the source's images without reading them.
+
+    An array may be in any form that `as_pixels` takes.
+    """
 
     def __init__(
-        self, images: Images, labels: ArrayLike, rows: NDArray[np.int64] | None = None
+        self, images: Images | Tensor, labels: ArrayLike, rows: NDArray[np.int64] | None = None
     ) -> None:
-        self.images = images
+        if rows is None and isinstance(images, np.ndarray | Tensor):
+            array = images.numpy(force=True) if isinstance(images, Tensor) else images
+            last = array.ndim == 4 and array.shape[3] in CHANNELS and array.shape[1] not in CHANNELS
+            images = as_pixels(array, "nhwc" if last else "nchw", whole_set=False)
+        self.images: Images = images
         self.labels = _class_numbers(np.asarray(labels))
         self.rows = np.arange(images.shape[0]) if rows is None else rows
         if len(self.labels) != len(self.rows):

@@ -86,11 +86,19 @@ def hardware(device: torch.device) -> dict[str, Any]:
 
 @contextmanager
 def repeatable_float32() -> Iterator[None]:
-    """Turns off TF32 and the choice of kernels by stopwatch, which GPUs use by default."""
+    """Turns off TF32 and the choice of kernels by stopwatch, which GPUs use by default.
+
+    Also leaves any autocast or inference mode that the caller is in.
+    """
     precision = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
-        with torch.backends.cudnn.flags(True, False, deterministic=True, allow_tf32=False):
+        with (
+            torch.backends.cudnn.flags(True, False, deterministic=True, allow_tf32=False),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+            torch.inference_mode(False),
+        ):
             yield
     finally:
         torch.set_float32_matmul_precision(precision)

@@ -23,6 +23,7 @@ def evaluate(
     attacks: Sequence[str] | Mapping[str, Any] | None = None,
     normalize: Mapping[str, Any] | None = None,
     samples: int | None = None,
+    layout: str | None = None,
     seed: int = 0,
     out: str | Path | None = None,
     progress: bool = True,
@@ -41,6 +42,7 @@ def evaluate(
         "data": {
             "use": source,
             "factory": lambda: data,
+            "layout": layout,
             "samples": samples,
             "select": "random" if samples else "first",
         },

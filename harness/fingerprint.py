@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+_first_seen: dict[Path, tuple[object, bytes]] = {}
+
 
 def digest(*parts: object) -> str:
     """One digest of JSON values, arrays, bytes and paths (which stand for their content)."""
@@ -51,12 +53,14 @@ def code_digest(target: Any) -> str:
     parts: set[str] = set()
     seen: set[Path] = set()
     pending = [Path(file)]
+    spaces = [getattr(each, "__dict__", {}) for each in list(sys.modules.values())]
+    loaded = {space.get("__file__"): space.get("__spec__") for space in spaces}
     while pending:
         path = pending.pop()
         if path in seen:
             continue
         seen.add(path)
-        source = path.read_bytes()
+        source = _running_source(path, loaded.get(str(path)))
         parts.add(digest(source))
         for level, name in _imports(source) if path.suffix == ".py" else ():
             top = name.partition(".")[0]
@@ -73,6 +77,13 @@ def code_digest(target: Any) -> str:
             else:
                 pending += [file for root in _roots(top) for file in _files(root, name)]
     return digest(_place_in_file(target), sorted(parts))
+
+
+def _running_source(path: Path, spec: object) -> bytes:
+    """A loaded module goes on running its old code after its file is edited, until a reload."""
+    if spec is None or _first_seen.get(path, (None, b""))[0] is not spec:
+        _first_seen[path] = spec, path.read_bytes()
+    return _first_seen[path][1]
 
 
 def origin_digest(target: Any) -> str:

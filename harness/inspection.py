@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from harness.classifier import Classifier, Profile
 from harness.devices import batch_size, in_batches, is_out_of_memory
+from harness.errors import InputError
 from harness.fingerprint import digest
 from harness.seeds import seeded
 
@@ -48,6 +49,12 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
         with watching(model.module, measure):
             model(images[:2])
         outputs, *repeats = (model.predict(images) for _ in range(3))
+    one_output = outputs.shape[1] == 2 and not outputs[:, 0].any()
+    if one_output and outputs.min() >= 0 and 0.5 < outputs.max() <= 1:
+        raise InputError(
+            "the model's one output stays in [0, 1] like a probability, but is read as a logit. "
+            "Return the logit from before the sigmoid, or both of 1 - p and p"
+        )
     with seeded(0):
         gradient = _gradient(model, images)
     noise_floor = 1e-6 * float(outputs.nan_to_num(0, 0, 0).abs().max())

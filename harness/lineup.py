@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from harness.classifier import Classifier
-from harness.data import Data
+from harness.data import Data, Split
 from harness.errors import InputError
 from harness.models import BuiltModel, defense_traits, model_digest
 from harness.options import Configured
@@ -41,6 +42,20 @@ class Lineup:
         with suite.file.blame("data"):
             if suite.source is not None:
                 self._open(suite.source)
+        if not hasattr(self, "data"):
+            self._check_weights_without_data()
+
+    def _check_weights_without_data(self) -> None:
+        """So that one pass lists the models' own problems too."""
+        stand_in = Data(Split(np.zeros((1, 3, 32, 32), np.uint8), [1]))
+        for name, entry in self.suite.models.items():
+            with self.suite.file.blame(*self.suite.origins["models", name]):
+                try:
+                    if entry.builder and "factory" in dict(entry.builder.options):
+                        entry.builder.make(object, stand_in)
+                except InputError as error:
+                    if error.key in (("weights",), ("factory",)):
+                        raise
 
     def _open(self, source: Configured) -> None:
         selection = self.suite.selection

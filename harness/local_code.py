@@ -1,7 +1,7 @@
 """Imports the Python files that a suite names, always as they are on disk now."""
 
 import hashlib
-import importlib.util
+import importlib
 import operator
 import pkgutil
 import sys
@@ -14,51 +14,65 @@ from typing import Annotated, Any
 import pydantic
 
 from harness.errors import InputError, describe, unknown
-from harness.fingerprint import digest, origin_digest
+from harness.fingerprint import digest, library_digest, origin_digest
 from harness.options import require_path, resolve_path
 from harness.yaml_text import Written
 
+# The folders that suites' files came from, the latest first, and those files' module names.
+_folders: list[Path] = []
 _named: set[str] = set()
-_neighbours: set[str] = set()
 
 
 def import_file(path: Path) -> ModuleType:
-    """Runs the file afresh, and with it the neighbouring files that it imports."""
-    while _neighbours:
-        sys.modules.pop(_neighbours.pop(), None)
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None:
+    """Runs the file afresh, and with it the neighbouring files that it imports, now or later."""
+    if path.suffix != ".py":
         raise InputError(f"expected a Python file, found {path}")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _folders[:] = dict.fromkeys([path.parent, *_folders])
+    for stale in _neighbours():
+        del sys.modules[stale]
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
     _named.add(name)
-    folder, known, wrote_bytecode = str(path.parent), set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, folder)
+    wrote_bytecode = sys.dont_write_bytecode
+    sys.path.insert(0, str(path.parent))
     # Python trusts bytecode written in the same second as an edit of the same length.
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()
     try:
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"importing {path} failed: {describe(error)}") from error
     finally:
         sys.dont_write_bytecode = wrote_bytecode
-        sys.path.remove(folder)
-        if folder not in sys.path:
-            sys.path.append(folder)  # For imports inside functions.
-        _neighbours.update(new for new in set(sys.modules) - known if _is_beside(new, path))
+        sys.path.remove(str(path.parent))
+        _keep_on_path(str(path.parent))
     return module
+
+
+def _keep_on_path(folder: str) -> None:
+    """For imports inside functions: ahead of earlier suites' folders, behind everything else."""
+    ours = [place for place, each in enumerate(sys.path) if Path(each) in _folders[1:]]
+    if folder not in sys.path[: min(ours, default=None)]:
+        sys.path.insert(min(ours, default=len(sys.path)), folder)
+
+
+def _neighbours() -> list[str]:
+    """The loaded modules that lie beside a suite's file. Libraries and this project may too, and stay."""
+    beside = {each.stem for folder in _folders if folder.is_dir() for each in folder.iterdir()}
+    return [
+        name
+        for name, module in list(sys.modules.items())
+        if (top := name.partition(".")[0]) in beside and not top.startswith("harness")
+        if not library_digest(top)
+        if (file := Path(getattr(module, "__file__", None) or ""))
+        if any(file == each / f"{top}.py" or file.is_relative_to(each / top) for each in _folders)
+    ]
 
 
 def local_modules() -> list[ModuleType]:
     """The modules that came from suites' own files."""
-    return [sys.modules[name] for name in _named | _neighbours if name in sys.modules]
-
-
-def _is_beside(name: str, path: Path) -> bool:
-    top = path.parent / name.partition(".")[0]
-    file = Path(vars(sys.modules[name]).get("__file__") or "")
-    return file == top.with_suffix(".py") or file.is_relative_to(top)
+    return [sys.modules[name] for name in (*_named, *_neighbours()) if name in sys.modules]
 
 
 @dataclass(frozen=True)
@@ -94,7 +108,7 @@ def _find(text: Any) -> NamedCallable:
     else:
         try:
             module = pkgutil.resolve_name(f"{where}:")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"importing {where} failed: {describe(error)}") from error
     try:
         return NamedCallable(f"{where}:{name}", name, operator.attrgetter(name)(module), module)

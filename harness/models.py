@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from harness.classifier import Classifier, Profile, borrowed
+from harness.classifier import Classifier, Profile
 from harness.data import Data
 from harness.devices import kind_of
 from harness.errors import InputError, describe
 from harness.fingerprint import digest, library_digest, origin_digest
 from harness.inspection import inspected
+from harness.lending import borrowed
 from harness.options import Configured
 from harness.progress import Progress
 from harness.resizing import Resize
@@ -78,7 +79,7 @@ class BuiltModel:
     def __init__(self, builder: Configured, data: Data, seed: int, device: torch.device) -> None:
         self.builder, self._data, self._seed, self._device = builder, data, seed, device
         with seeded(derive_seed(seed, "build")):
-            built = builder(data)
+            built = builder.make(nn.Module | Model, data)
         self.model = built if isinstance(built, Model) else Model(built)
         if not isinstance(self.model.network, nn.Module):
             raise InputError(f"expected a torch.nn.Module, found {type(self.model.network)}")
@@ -128,7 +129,7 @@ class BuiltModel:
         module = self.module
         with seeded(derive_seed(self._seed, "defend")):
             for each in reversed(defenses):
-                module = each(module)
+                module = each.make(nn.Module, module)
         undefended = self.classifier((), examples, loans) if defenses else None
         loans.enter_context(borrowed(module, self._device))
         path = next((n for n, part in module.named_modules() if part is self.model.network), "")
@@ -142,7 +143,8 @@ class BuiltModel:
         except Exception as error:
             shape = "×".join(map(str, examples.shape[1:]))
             raise InputError(
-                f"the model fails on the data's images, of shape {shape}: {describe(error)}"
+                f"the model fails on the data's images, of shape {shape}, in float32: "
+                + describe(error)
             ) from error
 
 

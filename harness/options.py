@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from harness.errors import InputError, Key, unknown
+from harness.errors import InputError, Key, describe, unknown
 from harness.fingerprint import code_digest, digest
 from harness.registry import KINDS, Component, Registry
 
@@ -110,6 +110,8 @@ def _is_extra(detail: Mapping[str, Any]) -> bool:
 
 def parse_number(value: Any) -> Any:
     """Turns the text `8/255` into a number and leaves all else for validation."""
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, found {str(value).lower()}")
     if not (isinstance(value, str) and "/" in value):
         return value
     numerator, _, denominator = value.partition("/")
@@ -167,6 +169,20 @@ class Configured:
     def __call__(self, *arguments: Any) -> Any:
         return self.target(*arguments, **dict(self.options))
 
+    def make(self, expected: Any, *arguments: Any) -> Any:
+        """Calls it while the suite is being checked, and puts any fault down to its plugin."""
+        culprit = f"'{self.name}' of the plugin '{self.component.plugin}'"
+        try:
+            made = self(*arguments)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{culprit} failed: {describe(error)}") from error
+        if not isinstance(made, expected):
+            kinds = " or ".join(each.__name__ for each in typing.get_args(expected) or [expected])
+            raise InputError(f"expected a {kinds} from {culprit}, found {type(made).__name__}")
+        return made
+
     @property
     def name(self) -> str:
         return self.component.name
@@ -197,6 +213,11 @@ def configure(kind: str, entry: Any, context: Context, beside: Sequence[str] = (
         raise _invalid([(() if isinstance(entry, str) else ("use",), str(error))]) from None
     values = {key: value for key, value in given.items() if key != "use"}
     model = options_model(target)
+    for key in values.keys() - set(model.key_names()):
+        if kind == "attacks" and key in ("eps", "epsilon", "norm", "target", "targeted"):
+            raise _invalid([((key,), "an attack takes this from each threat: set it there")])
+        if inspect.isfunction(target) and key in list(inspect.signature(target).parameters)[1:]:
+            raise _invalid([((key,), f"to be an option, '{key}' must follow a * in the signature")])
     options = model.model_validate(values, context=replace(context, beside={model: beside}))
     return Configured(component, target, options)
 

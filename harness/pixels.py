@@ -49,7 +49,8 @@ def _scaled(images: NDArray[Any]) -> NDArray[Any]:
     if not np.isfinite([low, high]).all():
         raise InputError("expected finite pixels, found NaN or infinity")
     if low > -1e-6 and high < 1 + 1e-6:
-        return images.astype(np.float32, copy=False).clip(0, 1)
+        images = images.astype(np.float32, copy=False)
+        return images if low >= 0 and high <= 1 else images.clip(0, 1)
     if images.dtype == np.uint16 and high > 255:
         return images.astype(np.float32) / 65535
     if low >= 0 and high <= 255 and (images == images.round()).all():

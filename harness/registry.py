@@ -38,12 +38,14 @@ class Component:
         if isinstance(reference, Lazy) and reference.unavailable:
             raise InputError(f"{self.name} cannot be used: {reference.unavailable}")
         try:
-            if isinstance(reference, Lazy):
-                return reference.load()
-            return pkgutil.resolve_name(reference) if isinstance(reference, str) else reference
+            target = reference.load() if isinstance(reference, Lazy) else reference
+            target = pkgutil.resolve_name(target) if isinstance(target, str) else target
+            if not callable(target):
+                raise TypeError(f"expected a function or class, found {type(target).__name__}")
+            return target
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"the plugin '{self.plugin}' failed to load '{self.name}': {describe(error)}"
             ) from error
@@ -57,9 +59,12 @@ class Component:
         if not isinstance(self.reference, str):
             return (inspect.getdoc(self.reference) or "").partition("\n")[0]
         module, _, name = self.reference.partition(":")
-        spec = importlib.util.find_spec(module)
-        source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
-        for node in ast.parse(source).body:
+        try:
+            spec = importlib.util.find_spec(module)
+            tree = ast.parse(Path(str(spec.origin) if spec else module).read_bytes())
+        except (Exception, SystemExit) as error:
+            return f"Unavailable: {describe(error)}"
+        for node in tree.body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name:
                 return (ast.get_docstring(node) or "").partition("\n")[0]
         return ""
@@ -77,7 +82,10 @@ class Registry:
         for entry in importlib.metadata.entry_points(group="harness"):
             try:
                 self.register(entry.load(), entry.name)
-            except Exception as error:  # A broken plugin stops only the suites that need it.
+            except (
+                Exception,
+                SystemExit,
+            ) as error:  # A broken plugin stops only the suites that need it.
                 self.broken[entry.name] = describe(error)
         for plugin in plugins:
             self.register(plugin)
@@ -87,7 +95,9 @@ class Registry:
             name = str(self._manager.register(plugin, name))
         except pluggy.PluginValidationError as error:
             raise InputError(" ".join(str(error).split())) from error
-        for caller in self._manager.get_hookcallers(plugin) or ():
+        if not (callers := self._manager.get_hookcallers(plugin)):
+            raise InputError(f"{name} has no hooks. Mark them with @harness.hookimpl")
+        for caller in callers:
             if not caller.has_spec():
                 hooks = [each for each in vars(Hooks) if each.startswith("harness_")]
                 raise InputError(f"{name}: {unknown('hook', caller.name, hooks)}")

@@ -62,28 +62,33 @@ class Sources:
 
 
 def _read_once(source: Configured) -> Dataset:
-    dataset = source()
-    if not isinstance(dataset, Dataset):
-        raise InputError(f"expected a Dataset from '{source.name}', found {type(dataset).__name__}")
+    dataset: Dataset = source.make(Dataset)
     train = cache(dataset.train) if dataset.train else None
     return replace(dataset, test=cache(dataset.test), train=train)
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold().replace("_", " ")
 
 
 def _aliases(names: Names) -> dict[str, set[int]]:
     aliases = defaultdict(set)
     for label, name in enumerate(names):
         for alias in name.split(","):
-            aliases[alias.strip()].add(label)
+            aliases[_plain(alias)].add(label)
     return aliases | {name: {label} for label, name in enumerate(names) if names.count(name) == 1}
 
 
 def _only_count_matches(found: Names, model_names: Names) -> bool:
-    """Whether the folders go by other names than the model's, but are as many."""
-    return len(found) == len(model_names) and not set(found) <= set(_aliases(model_names))
+    """Whether the folders are as many as the model's classes, and share no name with them."""
+    return len(found) == len(model_names) and not set(map(_plain, found)) & set(
+        _aliases(model_names)
+    )
 
 
 def _positions(found: Names, names: Names) -> list[int]:
     aliases = _aliases(names)
+    found = tuple(name if name in aliases else _plain(name) for name in found)
     for name in found:
         if name not in aliases:
             raise InputError(unknown("class", name, aliases), option="class_names")

@@ -1,5 +1,6 @@
 """A suite with every name resolved and every option validated."""
 
+import difflib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -187,12 +188,12 @@ def _written_entries(suite: Suite, block: str) -> Iterator[tuple[str | int, str,
         return
     if block != "attacks" or written is None:
         written = dict.fromkeys(defaults) | dict(written or {})
+    names = [] if block == "threats" else [each.name for each in suite.registry.components(block)]
     for key, entry in written.items():
         named = isinstance(entry, Mapping | None) and not {"use", "from"} & set(entry or ())
-        offered = block != "threats" and any(
-            each.name == key for each in suite.registry.components(block)
-        )
-        if named and (offered or block in ("analyses", "reports") or entry is None):
+        offered = difflib.get_close_matches(str(key), names, cutoff=0.65)
+        meant = key in names or (offered and block == "attacks")
+        if named and (meant or block in ("analyses", "reports") or entry is None):
             entry = entry if block == "threats" else {"use": key, **(entry or {})}
         yield key, str(key), entry
 

@@ -29,6 +29,9 @@ def set_key(values: Any, dotted: str, value: Any) -> None:
         values[key] = {}
     if rest:
         values[key] = copy.copy(values[key])  # The points of a sweep share their values.
+        names = isinstance(values[key], list) and all(isinstance(n, str) for n in values[key])
+        if names and not rest[0].isdigit():
+            values[key] = dict.fromkeys(values[key])
         set_key(values[key], rest, value)
     else:
         values[key] = value
@@ -112,7 +115,9 @@ def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         if isinstance(inherited, dict) and value is False:
             del merged[key]
         elif isinstance(inherited, dict) and isinstance(value, dict):
-            same_component = value.get("use", inherited.get("use")) == inherited.get("use")
+            same_component = all(
+                value[k] == inherited.get(k) for k in ("use", "from") if k in value
+            )
             merged[key] = _merged(inherited, value) if same_component else value
     return merged
 

@@ -12,6 +12,7 @@ from harness import Number, Steering, Task, attack, margin
 
 OPENING_STEPS = 10
 LONGEST_CIRCLE = 16
+SIGNATURE = 4
 
 
 class Step(NamedTuple):
@@ -69,9 +70,9 @@ def _descend(
     """Writes each row's last image into `found`. Returns the rows not known to be broken."""
     broken = torch.zeros(len(found), dtype=torch.bool, device=found.device)
     started, clean, goals = rows, task.images[rows], task.goals[rows]
-    before = images.new_full((len(rows), LONGEST_CIRCLE), math.nan)
-    # An image's signature: far cheaper to keep and compare than the image.
-    mix = torch.empty_like(images[0]).normal_(generator=task.generator).flatten()
+    before = images.new_full((len(rows), LONGEST_CIRCLE, SIGNATURE), math.nan)
+    # A few random projections of an image: far cheaper to keep and compare than the image.
+    mix = images.new_empty(images[0].numel(), SIGNATURE).normal_(generator=task.generator)
     for count, step in enumerate(schedule):
         loss = partial(_cross_entropy if step.opening else margin, targeted=task.targeted)
         outputs, gradient = steering.gradient(images, loss, goals)
@@ -84,7 +85,7 @@ def _descend(
         if not (step.opening or task.model.random):
             # Back where it has been, with the same step and loss, it can only repeat.
             signature = (delta.flatten(1) @ mix)[:, None]
-            done |= ((signature - before).abs() < 1e-3 * step.size).any(1)
+            done |= ((signature - before).abs() < 1e-3 * step.size).all(2).any(1)
             before = torch.cat([before[:, 1:], signature], 1)
         if checking and done.any():
             found[rows[done]] = images[done]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from harness import Dataset, ExistingPath, InputError
 from harness_data.image_files import is_image
-from harness_data.labelled_files import TEST_NAMES, Files, labelled_files
+from harness_data.labelled_files import TEST_NAMES, TRAIN_NAMES, Files, labelled_files
 
 
 def folder(*, path: ExistingPath, channels: Literal[1, 3] | None = None) -> Dataset:
@@ -17,13 +17,26 @@ def folder(*, path: ExistingPath, channels: Literal[1, 3] | None = None) -> Data
     tops = {
         each.name.lower(): each
         for each in _subfolders(path)
-        if each.name.lower() in ("train", *TEST_NAMES) and _subfolders(each)
+        if each.name.lower() in (*TRAIN_NAMES, *TEST_NAMES) and _subfolders(each)
     } or {"test": path}
+    if path in tops.values():
+        _refuse_unknown_splits(path)
     splits = {name: _files(top) for name, top in tops.items()}
     if not any(splits.values()):
         raise InputError(f"expected images as CLASS/* in {path}, found none", option="path")
     classes = [_class_name(each) for top in tops.values() for each in _subfolders(top)]
     return labelled_files(splits, channels, classes)
+
+
+def _refuse_unknown_splits(path: Path) -> None:
+    """Folders that all hold the same folders are splits or batches, not classes."""
+    inner = [{each.name for each in _subfolders(top)} for top in _subfolders(path)]
+    if inner and len(shared := set.intersection(*inner)) > 1:
+        raise InputError(
+            f"every folder in {path} holds {', '.join(sorted(shared)[:3])}, which look like the "
+            "classes. Point at one of those folders, or name them train and test",
+            option="path",
+        )
 
 
 def _class_name(folder: Path) -> str:

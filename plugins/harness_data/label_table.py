@@ -9,11 +9,11 @@ from typing import Literal
 
 from harness import Dataset, ExistingPath, InputError, unknown
 from harness_data.image_files import is_image
-from harness_data.labelled_files import TEST_NAMES, labelled_files
+from harness_data.labelled_files import TEST_NAMES, TRAIN_NAMES, labelled_files
 
 PATH_HEADERS = ("path", "filename", "file", "filepath", "image", "imagepath")
 LABEL_HEADERS = ("label", "class", "classid", "target", "category")
-SPLITS = ("train", *TEST_NAMES)
+SPLITS = (*TRAIN_NAMES, *TEST_NAMES)
 
 Row = tuple[int, list[str]]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from harness import Dataset, InputError, Split
 from harness_data.image_files import ImageFiles
 
-TEST_NAMES = ("test", "val", "valid", "validation")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+TRAIN_NAMES = ("train", "training")
 Files = Sequence[tuple[Path, str]]
 
 
@@ -25,9 +26,13 @@ def labelled_files(
         paths, classes = zip(*files, strict=True)
         return Split(ImageFiles(paths, channels), [labels[name] for name in classes])
 
+    test, train = (
+        next((splits[name] for name in aliases if splits.get(name)), [])
+        for aliases in (TEST_NAMES, TRAIN_NAMES)
+    )
     return Dataset(
-        test=partial(split, next((splits[name] for name in TEST_NAMES if splits.get(name)), [])),
-        train=partial(split, splits["train"]) if splits.get("train") else None,
+        test=partial(split, test),
+        train=partial(split, train) if train else None,
         class_names=None if numbered else tuple(names),
         labelled_by_name=not numbered,
     )

@@ -9,14 +9,15 @@ from PIL import Image
 
 from harness import InputError, as_pixels, stack_images
 
-GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B"}
+GREY_MODES = {"1", "L", "LA"}
 IMAGES_SEEN_FOR_COLOUR = 32
 
 
 class LazyImages(ABC):
     """Images are grey only if `channels` says so, or if every one of a spread of them is."""
 
-    def __init__(self, count: int, channels: int | None = None) -> None:
+    def __init__(self, count: int, channels: int | None = None, layout: Any = None) -> None:
+        self._layout = layout
         self._converts = channels is not None
         spread = range(0, count, 1 + count // IMAGES_SEEN_FOR_COLOUR)
         self._channels = channels or max(len(self._pixels(index, None)) for index in spread)
@@ -49,11 +50,17 @@ class LazyImages(ABC):
         return np.broadcast_to(pixels, (self._channels, *pixels.shape[1:]))
 
     def _pixels(self, index: int, channels: int | None) -> Any:
-        """Transparency is dropped, and 16 bits become float32."""
+        """Transparency is dropped, and 16 bits of grey become float32."""
         image = self.read(int(index))
-        if not isinstance(image, Image.Image):
-            return as_pixels(np.asarray(image)[None], whole_set=False)[0]
-        if image.mode.startswith("I"):
-            return np.asarray(image, np.float32)[None].clip(0, 65535) / np.float32(65535)
+        if isinstance(image, Image.Image) and image.mode.startswith("I;16"):
+            return np.asarray(image, np.float32)[None] / np.float32(65535)
+        if not isinstance(image, Image.Image) or image.mode in ("F", "I"):
+            array = np.asarray(image)[None]
+            if array.dtype == np.int32 and array.min() >= 0 and 255 < array.max() < 2**16:
+                array = array.astype(np.uint16)
+            try:
+                return as_pixels(array, self._layout, whole_set=False)[0]
+            except InputError as error:
+                raise InputError(f"{self.name(index)}: {error}") from None
         grey = channels == 1 or image.mode in GREY_MODES
         return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB"))).transpose(2, 0, 1)

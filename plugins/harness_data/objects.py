@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from harness import Dataset, Factory, InputError, Split, as_pixels, describe
 from harness_data.lazy_images import LazyImages
@@ -22,6 +24,9 @@ def python(
         made = factory(**(args or {}))
     except Exception as error:
         raise InputError(f"calling it failed: {describe(error)}", option="factory") from error
+    if isinstance(made, DataLoader):  # Read through, since its sampler may choose the images.
+        batches = list(made)
+        made = tuple(torch.cat([batch[part] for batch in batches]) for part in (0, 1))
     if isinstance(made, tuple) and len(made) == 2 and not isinstance(made[0], tuple):
         images, labels = made
         if not isinstance(images, list):
@@ -30,7 +35,7 @@ def python(
     if isinstance(made, np.ndarray | Tensor) or not (hasattr(made, "__len__") and len(made)):
         found = type(made).__name__
         raise InputError(f"expected a Dataset with a length, or images with labels, found {found}")
-    return Dataset(lambda: Split(_DatasetImages(made), _labels(made)))
+    return Dataset(lambda: Split(_DatasetImages(made, layout), _labels(made)))
 
 
 def _array(values: Any) -> Any:
@@ -50,11 +55,11 @@ def _labels(dataset: Any) -> Any:
 
 
 class _DatasetImages(LazyImages):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, layout: str | None) -> None:
         self._dataset = dataset
         if not isinstance(dataset[0], tuple | list) or len(dataset[0]) < 2:
             raise InputError(f"expected items (image, label), found {type(dataset[0]).__name__}")
-        super().__init__(len(dataset))
+        super().__init__(len(dataset), layout=layout)
         if not all(np.array_equal(self.one(0), self.one(0)) for _ in range(16)):
             raise InputError(
                 "the Dataset gives another image each time: drop its random transforms"

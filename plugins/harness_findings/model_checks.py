@@ -12,13 +12,16 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
     facts = results.record["models"][model]
     rows = results.headline[results.headline["model"] == model]
     accuracy, chance = rows["clean_accuracy"].iloc[0], 1 / facts["classes"]
-    if accuracy <= chance + 0.1 * (1 - chance):
+    seen = f"Clean accuracy is {accuracy:.1%}, and chance is {chance:.1%}"
+    if one_answer := _gives_one_answer(probed):
+        seen = "The model gives the same answer for every probed image, whatever its class"
+    if one_answer or accuracy <= chance + 0.1 * (1 - chance):
         yield Finding(
             model,
             "",
             "near-chance",
             "serious",
-            f"Clean accuracy is {accuracy:.1%}, and chance is {chance:.1%}, so the robustness "
+            f"{seen}, so the robustness "
             "figures say nothing. The likely causes are a wrong or missing `normalize`, another "
             "class order than the data's, or weights that were not loaded.",
         )
@@ -54,6 +57,13 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
     if probed is not None:
         yield from _check_outputs(model, probed)
     yield from _check_gradient(model, facts["differentiable"], probed, rows["strong"].all())
+
+
+def _gives_one_answer(probed: Arrays | None) -> bool:
+    """Such a model looks robust, and accurate too where one class is most of the data."""
+    if probed is None:
+        return False
+    return len(set(probed["decision"])) == 1 and sum(probed["decision"] != probed["label"]) >= 5
 
 
 def _check_outputs(model: str, probed: Arrays) -> Iterator[Finding]:

@@ -28,6 +28,7 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
         "probabilities": (outputs.amin(1) >= 0) & ((outputs.sum(1) - 1).abs() < 1e-3),
         "log_probabilities": outputs.logsumexp(1).abs() < 1e-4,
         "decision": decide(outputs),
+        "label": task.labels[: len(images)],
     }
     if not model.differentiable:
         return found

@@ -1,5 +1,6 @@
 """Never a stale result, and nothing computed twice."""
 
+import importlib
 import os
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from harness.cache import describe_cache, prune
+from harness.fingerprint import code_digest
 from toys import labelled, linear, row
 
 NETS = """
@@ -107,6 +109,24 @@ def test_a_file_that_an_attack_imports_reruns_that_attack_with_the_new_code(run,
     after = run(project / "suite.yaml")
     assert computed(after) == 2 + 1
     assert row(before, "nudge").robust_accuracy < row(after, "nudge").robust_accuracy == 1
+
+
+def test_so_does_a_file_that_is_imported_inside_the_attack(run, project):
+    late = PLUGIN.replace("from strength import SHARE", "")
+    late = late.replace("    return task", "    from strength import SHARE\n    return task")
+    (project / "mine.py").write_text(late)
+    assert row(run(project / "suite.yaml"), "nudge").robust_accuracy < 1
+    (project / "strength.py").write_text("SHARE = 0")
+    assert row(run(project / "suite.yaml"), "nudge").robust_accuracy == 1
+
+
+def test_a_module_that_is_edited_but_not_reloaded_keeps_its_old_key(tmp_path, monkeypatch):
+    (tmp_path / "edited.py").write_text("SHARE = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("edited")
+    before = code_digest(module)
+    (tmp_path / "edited.py").write_text("SHARE = 0.5")
+    assert code_digest(module) == before != code_digest(importlib.reload(module))
 
 
 def test_options_and_library_releases_count(run, project, monkeypatch):

@@ -90,7 +90,29 @@ app(["run", "quickstart"])
     assert (tmp_path / "from-the-wheel/suite.yaml").exists()
 
 
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_it_installs_from_a_git_url(tmp_path):
+    install(f"git+{ROOT.as_uri()}", into=tmp_path / "site")
+    program = "from harness.shipped import shipped_suites; print(shipped_suites()['quickstart'])"
+    assert str(tmp_path) in python("-c", program, cwd=tmp_path, path=tmp_path / "site")
+
+
 class TestBrokenPlugins:
+    @pytest.mark.parametrize(
+        ("body", "words"),
+        [
+            ("raise SystemExit(0)", "importing .*mine.py failed"),
+            ("def harness_models(): ...", "hookimpl"),
+            ("@hookimpl\ndef harness_models(): return {'own': 3}", "mine.py.*function or class"),
+            ("@hookimpl\ndef harness_models(): return {'own': lambda d: 1 / 0}", "mine.py.*Zero"),
+            ("@hookimpl\ndef harness_models(): return {'own': lambda d: 1}", "Module.*mine.py"),
+        ],
+    )
+    def test_a_faulty_file_is_named(self, tmp_path, body, words):
+        (tmp_path / "mine.py").write_text(f"from harness import hookimpl\n{body}")
+        with pytest.raises(harness.InputError, match=words):
+            harness.check(suite(plugins=[tmp_path / "mine.py"]) | {"models": ["own"]})
+
     def test_one_that_fails_on_import_stops_only_its_own_suites(self, run, tmp_path, monkeypatch):
         (tmp_path / "bad-1.dist-info").mkdir()
         (tmp_path / "bad-1.dist-info/METADATA").write_text("Name: bad\nVersion: 1\n")

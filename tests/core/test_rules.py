@@ -98,6 +98,17 @@ class TestOneJudge:
         assert row(results, "vandal").robust_accuracy == 1
         assert row(results, "fgsm").robust_accuracy == row(alone, "fgsm").robust_accuracy < 1
 
+    def test_changing_the_model_harms_no_other(self, run):
+        def vandal(task):
+            task.model.module.train()
+            next(task.model.parameters()).data.zero_()
+            return task.images
+
+        written = suite(["vandal", "fgsm"], nn.Sequential(nn.Dropout(), linear()))
+        results = run(written, plugins=plugin(vandal=vandal))
+        assert row(results, "vandal").robust_accuracy == 1
+        assert row(results).robust_accuracy == row(run(suite(["fgsm"]))).robust_accuracy
+
     def test_a_nan_output_is_neither_correct_nor_the_target(self, run):
         images, labels = labelled()
         poisoned = Through(before=lambda x: torch.where(x > 0.9, torch.nan, x))

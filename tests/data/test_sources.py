@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from harness import InputError, Resize, as_pixels
+from harness import InputError, Resize, Split, as_pixels
 from harness.options import Context, configure
 from harness.registry import Registry
 from harness.sources import Sources
@@ -60,6 +60,12 @@ class TestArrays:
         with pytest.raises(InputError, match=words):
             as_pixels(images)
 
+    def test_a_plugins_arrays_enter_the_same_input_space(self):
+        images = torch.rand(2, 5, 6, 3, dtype=torch.double)
+        assert torch.equal(Split(images, [0, 1]).take(), images.permute(0, 3, 1, 2).float())
+        with pytest.raises(InputError, match="normalize"):
+            Split(images - 1, [0, 1])
+
     def test_wrong_keys_and_counts_are_named(self, tmp_path):
         np.savez(tmp_path / "keys.npz", images=np.zeros((2, 5, 5)))
         np.savez(tmp_path / "count.npz", x_test=np.zeros((2, 5, 5)), y_test=[1])
@@ -90,9 +96,17 @@ class TestFolders:
         assert list(opened(whole).test.labels) == [0, 2]
         assert list(opened(flat, train=training).test.labels) == [0, 2]
         assert list(opened(flat, class_names=["cat", "bee", "ant"]).test.labels) == [2, 0]
-        assert list(opened(flat, ("x", "kitty, cat", "ant")).test.labels) == [2, 1]
+        assert list(opened(flat, ("x", "kitty, Cat", "Ant")).test.labels) == [2, 1]
         with pytest.raises(InputError, match="labels would shift"):
             run(suite(model=linear(3)) | {"data": flat})
+
+    def test_splits_are_never_taken_for_classes(self, tmp_path):
+        for name in ("a/Training", "a/Testing", "b/day1", "b/day2"):
+            for kind in ("ant", "bee"):
+                save(tmp_path / name / kind / "a.png", grey())
+        assert opened({"use": "folder", "path": tmp_path / "a"}).class_names == ("ant", "bee")
+        with pytest.raises(InputError, match="look like the classes"):
+            opened({"use": "folder", "path": tmp_path / "b"})
 
     def test_a_sample_of_a_sorted_folder_draws_from_all_classes(self, tmp_path, run):
         for number in range(200):
@@ -108,9 +122,11 @@ class TestFolders:
         save(tmp_path / "0/grey.png", upright)
         save(tmp_path / "0/alpha.png", np.dstack([colour, upright * 0 + 255]))
         save(tmp_path / "0/deep.png", upright.astype(np.uint16) * 257)
+        save(tmp_path / "0/float.tif", upright / np.float32(255))
+        save(tmp_path / "0/whole.tif", upright.astype(np.int32))
         save(tmp_path / "0/turned.png", np.rot90(colour), exif=rotation)
         images = opened({"use": "folder", "path": tmp_path}).test.take()
-        assert torch.equal(images, (torch.from_numpy(upright) / 255).expand(5, 3, 4, 6))
+        assert torch.equal(images, (torch.from_numpy(upright) / 255).expand(7, 3, 4, 6))
 
     def test_mixed_sizes_are_resized_only_on_request(self, tmp_path, run):
         save(tmp_path / "set/0/a.png", grey(size=(6, 6)))

@@ -162,3 +162,20 @@ def test_published_clean_accuracy(run, real_data, name, accuracy):
 
     written = suite({}) | {"data": data_entry(name), "models": {name: model_entry(name)}}
     assert row(run(written)).clean_accuracy == pytest.approx(accuracy)
+
+
+def test_one_probability_is_refused_and_one_answer_is_a_finding(run):
+    images, _ = labelled()
+    data = images, (torch.arange(60) > 9).long()
+    with pytest.raises(harness.InputError, match="before the sigmoid"):
+        run(suite(model=Through(linear(1), after=torch.sigmoid), data=data))
+    results = run(suite(model=Through(linear(1), after=lambda z: z + 50), data=data))
+    assert row(results).clean_accuracy > 0.8
+    assert "near-chance" in codes(results)
+
+
+def test_the_callers_modes_and_a_loader_change_nothing(run, plain):
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*labelled()), 7)
+    written = suite(["fgsm", "pgd"], data=loader)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert run(written, fresh=True).samples.equals(plain)

@@ -1,0 +1,49 @@
+"""A user's model is only borrowed: it is left as it was found."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+from torch import nn
+
+
+@contextmanager
+def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Holds a module in eval mode, frozen, in float32 on `device`; then puts it back as it was."""
+    modes = {part: part.training for part in module.modules()}
+    weights = {weight: (weight.data, weight.requires_grad) for weight in module.parameters()}
+    buffers = [
+        (part, name, buffer) for part in modes for name, buffer in part.named_buffers(recurse=False)
+    ]
+    try:
+        for part, name, buffer in buffers:
+            setattr(part, name, buffer.clone())
+        for weight in weights:
+            weight.requires_grad_(False)
+        with suppress(NotImplementedError):  # An exported program has no modes.
+            module.eval()
+        module.to(device, torch.float32)
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+        for weight, (data, requires_grad) in weights.items():
+            weight.data = data
+            weight.requires_grad_(requires_grad)
+        for part, name, buffer in buffers:
+            setattr(part, name, buffer)
+
+
+@contextmanager
+def guarded(module: nn.Module) -> Iterator[None]:
+    """Undoes whatever an attack does to the model's modes and weights."""
+    modes = {part: part.training for part in module.modules()}
+    saved = [(each, each.detach().clone()) for each in (*module.parameters(), *module.buffers())]
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+        for tensor, values in saved:
+            if not tensor.equal(values):
+                tensor.data.copy_(values)
