@@ -108,7 +108,7 @@ def pgd():
 
 def wrappers():
     """The harness's side is the whole of `harness.run`: loading, judging, storing and report."""
-    rows, name, eps, samples, steps = [], "mnist-trades", 0.3, 512, 200
+    rows, name, eps, samples, steps = [], "mnist-trades", 0.3, 512, 260
     for peer, attack, more in (
         (art_pgd, {"use": "art.pgd", "max_iter": steps}, {"starts": 0}),
         (torchattacks_pgd, {"use": "torchattacks.pgd", "steps": steps}, {}),

@@ -1,5 +1,7 @@
 """The `harness` command. Heavy imports wait until a command needs them."""
 
+import gc
+import importlib
 import json
 import logging
 from collections.abc import Iterator
@@ -54,6 +56,14 @@ def _exit_statuses(debug: bool) -> Iterator[None]:
         raise typer.Exit(3) from None
 
 
+def _import_the_runner() -> None:
+    """Keeps the garbage collector off torch's many lasting objects, now and at exit."""
+    gc.disable()
+    importlib.import_module("harness.runner")
+    gc.freeze()
+    gc.enable()
+
+
 @app.command()
 def run(
     suite: SuiteName,
@@ -73,6 +83,7 @@ def run(
 ) -> None:
     """Run a suite and write its tables and report."""
     with _exit_statuses(debug):
+        _import_the_runner()
         results = harness.run(
             suite,
             out=out,

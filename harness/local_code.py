@@ -58,7 +58,7 @@ def _keep_on_path(folder: str) -> None:
 
 
 def _neighbours() -> list[str]:
-    """The loaded modules that lie beside a suite's file. Libraries and this project may too, and stay."""
+    """The loaded modules that lie beside a suite's file, except libraries and this project."""
     beside = {each.stem for folder in _folders if folder.is_dir() for each in folder.iterdir()}
     return [
         name

@@ -1,7 +1,7 @@
 # ART's, torchattacks' and the native attacks side by side on MNIST. Needs the torchattacks extra.
 # MNIST is downloaded on first use; to use your own copy: --set data.root=FOLDER
 name: libraries
-data: {use: mnist, samples: 250}
+data: {use: mnist, samples: 500}
 models:
   cnn: {use: cnn, train: {epochs: 2}}
   mlp: {use: mlp, train: {epochs: 3}}

@@ -11,13 +11,15 @@ from torch import Tensor
 from harness import Number, Steering, Task, attack, margin
 
 OPENING_STEPS = 10
-LONGEST_CIRCLE = 16
-SIGNATURE = 4
+SETTLING_STEPS = 6
+SETTLED_SHARE = 1 / 30
 
 
 class Step(NamedTuple):
     size: float
     opening: bool
+    # An image has settled if its margin wavers by less than this share of the way still to go.
+    settled_share: float = 0
 
 
 @attack()
@@ -28,8 +30,9 @@ def pgd(
     step_size: Annotated[Number, Field(gt=0)] | None = None,
     restarts: PositiveInt = 1,
     random_start: bool = True,
+    stop_early: bool = True,
 ) -> Tensor:
-    """Projected gradient descent. An image stops once it is broken or walks in a circle.
+    """Projected gradient descent. An image stops once it is broken, or has settled.
 
     The opening steps climb the cross-entropy, which weighs every rival class, and shrink from eps
     to their usual size. The rest climb the margin to the best rival. `step_size` fixes all sizes.
@@ -37,7 +40,9 @@ def pgd(
     size, opening = task.step_size(step_size, steps), min(OPENING_STEPS, math.ceil(steps / 2))
     first = step_size or max(size, task.eps)
     schedule = [Step(first + (size - first) * count / opening, True) for count in range(opening)]
-    schedule += [Step(size, False)] * (steps - opening)
+    settles = stop_early and not task.model.random
+    shares = (settles * min(SETTLED_SHARE, 1 / left) for left in range(steps - opening, 0, -1))
+    schedule += [Step(size, False, share) for share in shares]
     steering, found = task.steering(), task.images.clone()
     rows = torch.arange(len(found), device=found.device)
     for restart in range(1, restarts + 1):
@@ -70,32 +75,38 @@ def _descend(
     """Writes each row's last image into `found`. Returns the rows not known to be broken."""
     broken = torch.zeros(len(found), dtype=torch.bool, device=found.device)
     started, clean, goals = rows, task.images[rows], task.goals[rows]
-    before = images.new_full((len(rows), LONGEST_CIRCLE, SIGNATURE), math.nan)
-    # A few random projections of an image: far cheaper to keep and compare than the image.
-    mix = images.new_empty(images[0].numel(), SIGNATURE).normal_(generator=task.generator)
+    recent = images.new_full((len(rows), SETTLING_STEPS), math.nan)
     for count, step in enumerate(schedule):
         loss = partial(_cross_entropy if step.opening else margin, targeted=task.targeted)
         outputs, gradient = steering.gradient(images, loss, goals)
-        done = margin(outputs, goals, targeted=task.targeted) > 0
-        checking = count % steering.steps_between_checks == 0
-        if checking and done.any():
-            broken[rows[done]] = task.confirmed(images[done], rows[done])
+        margins = margin(outputs, goals, targeted=task.targeted)
+        delta = (images - clean).add_(task.norm.steepest(gradient), alpha=step.size)
+        stepped = task.norm.project(delta, task.eps).add_(clean).clamp_(0, 1)
+        if step.settled_share:
+            recent = torch.cat([recent[:, 1:], margins[:, None]], 1)
+        if count % steering.steps_between_checks == 0:
+            if (crossed := margins > 0).any():
+                broken[rows[crossed]] = task.confirmed(images[crossed], rows[crossed])
             done = broken[rows]
-        delta = images - clean
-        if not (step.opening or task.model.random):
-            # Back where it has been, with the same step and loss, it can only repeat.
-            signature = (delta.flatten(1) @ mix)[:, None]
-            done |= ((signature - before).abs() < 1e-3 * step.size).all(2).any(1)
-            before = torch.cat([before[:, 1:], signature], 1)
-        if checking and done.any():
-            found[rows[done]] = images[done]
-            going = (~done).nonzero()[:, 0]
-            rows, clean, goals, delta, gradient, before = (
-                each[going] for each in (rows, clean, goals, delta, gradient, before)
-            )
-        delta.add_(task.norm.steepest(gradient), alpha=step.size)
-        images = task.norm.project(delta, task.eps).add_(clean).clamp_(0, 1)
+            if step.settled_share:
+                done |= _settled(recent, step.settled_share, images, stepped)
+            if done.any():
+                found[rows[done]] = images[done]
+                going = (~done).nonzero()[:, 0]
+                rows, clean, goals, stepped, recent = (
+                    each[going] for each in (rows, clean, goals, stepped, recent)
+                )
+        images = stepped
         if not len(rows):
             break
     found[rows] = images
     return started[~broken[started]]
+
+
+def _settled(recent: Tensor, share: float, images: Tensor, stepped: Tensor) -> Tensor:
+    """A saturated model's margin is flat too, so it must also go down, or the image stand still."""
+    low, high = recent.aminmax(dim=1)
+    settled = (high - low < -high * share) & (recent.diff() < 0).any(1)
+    flat = recent[:, -1] == recent[:, -2]
+    settled[flat] |= (stepped[flat] - images[flat]).flatten(1).abs().amax(1) < 1e-7
+    return settled

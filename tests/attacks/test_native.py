@@ -37,10 +37,19 @@ def test_fgsm_takes_one_gradient_for_every_eps(run):
 
 
 def test_finished_images_leave_the_batch(run):
-    easy, circling = (row(run(suite(eps=eps)), "pgd") for eps in (0.3, 1e-5))
-    assert (easy.robust_accuracy, circling.robust_accuracy) == (0, 1)
+    easy, settling = (row(run(suite(eps=eps)), "pgd") for eps in (0.3, 1e-5))
+    assert (easy.robust_accuracy, settling.robust_accuracy) == (0, 1)
     assert easy.backward <= 3 * 60
-    assert circling.backward <= 20 * 60
+    assert settling.backward <= 20 * 60
+
+
+def test_a_saturated_margin_is_not_taken_for_settled(run):
+    """The outputs do not move at all until the last steps, but the gradient leads the way."""
+    flat = Through(linear(2), after=lambda z: (z == z.amax(1, True)).float() + (z - z.detach()))
+    data = labelled(model=flat)
+    slowly = {"pgd": {"step_size": 0.001, "random_start": False}}
+    truth = (boundary_distances(linear(2), data[0]) > 0.04).double().mean()
+    assert row(run(suite(slowly, flat, data, 0.04))).robust_accuracy == truth
 
 
 def test_checking_rarely_as_on_a_gpu_finds_the_same(monkeypatch):
