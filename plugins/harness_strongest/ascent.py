@@ -51,7 +51,6 @@ def ascend(
 
     for index in range(recipe.steps):
         left = (1 - index / (recipe.steps - 1)) ** recipe.fade
-        guide.relaxation.softness = recipe.softness * left
         reach = _reach(recipe, eps, index)
         sample = point
         if recipe.noise:
@@ -59,7 +58,8 @@ def ascend(
             sample = inside(task, clean, point + jitter, reach)
         temperature = spread * (0.002 + recipe.temperature * left)
         loss = partial(_soft_margin, guide.scores, task.targeted, temperature)
-        outputs, gradient = steering.gradient(sample, loss, goals, ignored)
+        with guide.softened(recipe.softness * left):
+            outputs, gradient = steering.gradient(sample, loss, goals, ignored)
 
         velocity = velocity.lerp_(_unit(gradient), 1 - recipe.momentum)
         length = eps * recipe.step * (0.02 + left)

@@ -1,5 +1,6 @@
 """The views of a model that can guide a search, and the probes that find which ones work."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from harness import Classifier, Steering, Task, seeded
 from harness_strongest.relaxed import ACTIVATIONS, STAIRCASES, Relaxation, relaxed
 from harness_strongest.scores import HUGE, Scores
+from harness_strongest.scripted import blurred_script
 
 PROBE_IMAGES = 16
 PROBE_SOFTNESS = 0.3
@@ -93,6 +95,15 @@ class Guide:
         lead = scores.amax(1) - scores.median(1).values
         return min(max(float(lead.median()), 1e-20), 1e20)
 
+    def softened(self, softness: float) -> AbstractContextManager[None]:
+        """Sets the blur for the gradients that are taken in this context."""
+        self.relaxation.softness = softness
+        return blurred_script(self.relaxation) if softness and self._scripted else nullcontext()
+
+    @cached_property
+    def _scripted(self) -> bool:
+        return any(isinstance(part, torch.jit.ScriptModule) for part in self.model.modules())
+
     def note(self, task: Task, how_chosen: str) -> None:
         note_adaptation(task, self.route, ROUTES[self.route] + how_chosen)
         changed = self.relaxation.changed if self.relaxation.widens else set()
@@ -104,10 +115,9 @@ class Guide:
 
     def probe(self) -> Tensor | None:
         """The gradient of a fixed mix of the scores, or None if this view gives none."""
-        self.relaxation.softness = PROBE_SOFTNESS
         images = self.probes.clone().requires_grad_()
         try:
-            with seeded(0), torch.enable_grad():
+            with seeded(0), torch.enable_grad(), self.softened(PROBE_SOFTNESS):
                 scores = self.scores(self.model(images))
                 mix = torch.linspace(-1, 1, scores.shape[1], device=scores.device)
                 gradient = torch.autograd.grad(scores, images, mix.expand_as(scores))[0]

@@ -25,6 +25,7 @@ def _spellings(*names: str) -> dict[Callable[..., Any], str]:
 
 
 ACTIVATIONS = _spellings("relu", "leaky_relu", "tanh", "sigmoid", "sign")
+ACTIVATIONS |= dict.fromkeys(_spellings("relu_"), "relu")
 STAIRCASES = _spellings("round", "floor", "ceil", "trunc")
 WEIGHTED = _spellings("conv2d", "linear")
 
@@ -46,6 +47,15 @@ class Relaxation:
     spreads: dict[tuple[int, torch.Size], slopes.Spread] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
     saturated: bool = False
+
+    def spread_of(self, name: str, position: int, values: Tensor) -> slopes.Spread:
+        place = position, values.shape[1:]
+        if place not in self.spreads:
+            self.spreads[place] = slopes.Spread.of(values)
+            self.changed.add(name)
+            if name in ("tanh", "sigmoid") and self.spreads[place].overall > slopes.SATURATED:
+                self.saturated = True
+        return self.spreads[place]
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -89,13 +99,7 @@ class _Pass(TorchFunctionMode):
     def _activation(self, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         values, relaxation = args[0], self.relaxation
         self.activations += 1
-        place = self.activations, values.shape[1:]
-        if place not in relaxation.spreads:
-            relaxation.spreads[place] = slopes.Spread.of(values)
-            relaxation.changed.add(name)
-            if name in ("tanh", "sigmoid") and relaxation.spreads[place].overall > slopes.SATURATED:
-                relaxation.saturated = True
-        spread = relaxation.spreads[place]
+        spread = relaxation.spread_of(name, self.activations, values)
         softness = relaxation.softness if values.requires_grad else 0.0
         if name == "leaky_relu":
             leak = args[1] if len(args) > 1 else kwargs.get("negative_slope", 0.01)

@@ -61,15 +61,19 @@ def _bell(values: Tensor, width: float) -> Tensor:
     return (values / width).cosh_().square_().mul_(width).reciprocal_()
 
 
+def gate(values: Tensor, spread: Spread, softness: float) -> Tensor:
+    """The derivative of a blurred ReLU."""
+    return (values * (1 / softness / spread.channels).to(values.dtype)).sigmoid_()
+
+
 def rectifier(values: Tensor, spread: Spread, softness: float, leak: float = 0.0) -> Tensor:
     function = (lambda each: functional.leaky_relu(each, leak)) if leak else torch.relu
     if not softness:
         return function(values)
-    sharpness = (1 / softness / spread.channels).to(values.dtype)
 
     def slope(each: Tensor) -> Tensor:
-        gate = (each * sharpness).sigmoid_()
-        return gate.mul_(1 - leak).add_(leak) if leak else gate
+        opened = gate(each, spread, softness)
+        return opened.mul_(1 - leak).add_(leak) if leak else opened
 
     return _with_slope(values, function, slope)
 

@@ -49,16 +49,27 @@ def test_targeted_matches_a_linear_program():
     assert attacked(strongest, model, images, labels, eps, targets=targets).robust.equal(expected)
 
 
-def test_sees_through_units_that_are_off_in_almost_all_of_the_budget():
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "form", ["eager", "in place", "scripted", "scripted in place", "exported in place"]
+)
+def test_sees_through_units_that_are_off_in_almost_all_of_the_budget(form):
     """Class 1 needs most pixels pushed the right way to within 1% of the budget's end."""
     signs = torch.randn(64, generator=torch.Generator().manual_seed(0)).sign()
     first, second = nn.Linear(64, 64), nn.Linear(64, 2)
     first.weight.data, first.bias.data = signs.diag(), -0.5 * signs - 0.297
     second.weight.data = torch.stack([torch.zeros(64), torch.ones(64)])
     second.bias.data = torch.tensor([0.003 * 60, 0])
-    model = nn.Sequential(nn.Flatten(), first, nn.ReLU(), second)
+    model = nn.Sequential(nn.Flatten(), first, nn.ReLU(inplace="in place" in form), second)
     images, labels = torch.full((4, 1, 8, 8), 0.5), torch.zeros(4, dtype=torch.long)
+    if "scripted" in form:
+        model = torch.jit.script(model)
+    if "exported" in form:
+        any_batch = ({0: torch.export.Dim("batch")},)
+        model = torch.export.export(model, (images,), dynamic_shapes=any_batch).module()
+        model.eval = lambda: model
     outcome = attacked(strongest, model, images, labels, 0.3)
+    assert "surrogate-gradient" in outcome.codes
     assert not outcome.robust.any()
     assert "square" not in outcome.notes["stage_per_image"]
 
