@@ -149,7 +149,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("command", choices=commands)
+    parser.add_argument("command", choices=commands, nargs="?", default="versus")
     parser.add_argument("models", nargs="*", help=", ".join(BUDGETS))
     parser.add_argument("--norm", choices=list(NORMS))
     parser.add_argument("--samples", type=int, default=250)

@@ -24,6 +24,11 @@ class _Operators(TorchDispatchMode):
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        # From here the operators do pass through Python, and must not be intercepted twice.
+        with torch._C.DisableTorchFunction():
+            return self._run(function, args, kwargs or {})
+
+    def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         aten, relaxation = torch.ops.aten, self.relaxation
         if function is aten.threshold_backward.default and args[1].data_ptr() in self.pending:
             values, spread, _ = self.pending.pop(args[1].data_ptr())
@@ -33,7 +38,7 @@ class _Operators(TorchDispatchMode):
             spread = relaxation.spread_of("relu", len(self.pending), values)
             self.pending[result.data_ptr()] = values, spread, result
             return result
-        return function(*args, **(kwargs or {}))
+        return function(*args, **kwargs)
 
 
 @contextmanager
