@@ -22,7 +22,7 @@ from harness_susceptibility.survey import Survey
 
 # The share of the lost linearity that follows the classes' joint response to noise.
 JOINT_SHARE = 0.5
-# Votes are soft within this share of the typical change in a score.
+# Votes are soft within this share of the typical change in a rival's score.
 SOFTNESS = 0.1
 BLUR = (0.25, 1.0, 0.25)
 JACOBIAN_VALUES = 2**25
@@ -60,8 +60,7 @@ def boundary(survey: Survey, threat: Threat, *, rivals: PositiveInt = 9) -> Iter
     for eps, tangent in zip(threat.eps, tangents, strict=True):
         noisy = noise.scores(eps, lambda batch: scorer(steering(batch)))
         expected = _extrapolate(noisy, tangent, tracked, aim)
-        softness = (SOFTNESS * (expected - clean).std()).clamp(min=1e-6 * clean.std() + 1e-30)
-        votes = (expected / softness).softmax(1).masked_fill(own, 0)
+        votes = _votes(clean, expected, own)
         shares = survey.class_means(votes.cpu().numpy())
         # Images per flip. Half a vote keeps the distance finite where none is expected.
         half_vote = 0.5 * survey.classes / len(survey)
@@ -157,3 +156,14 @@ def _extrapolate(noisy: Tensor, tangents: Tensor, tracked: Tensor, aim: Tensor) 
     joint = (joint * (aimed.norm() / joint.norm())).nan_to_num(0, 0, 0)
     gain: Tensor = linearity * aimed + JOINT_SHARE * (1 - linearity) * joint
     return noisy.mean(0) + linearity * gain
+
+
+def _votes(clean: Tensor, expected: Tensor, own: Tensor) -> Tensor:
+    """Each image's chance of landing in each wrong class.
+
+    Only the rivals set the softness: some losses keep them close together, far below the own class.
+    """
+    changes = (expected - clean)[~own].view(len(own), -1)
+    spread = changes.var(1, correction=0).mean().sqrt()
+    softness = (SOFTNESS * spread).clamp(min=1e-6 * clean.std() + 1e-30)
+    return (expected / softness).softmax(1).masked_fill(own, 0)

@@ -55,7 +55,7 @@ def outcomes(results: Results) -> Iterator[Outcome]:
 
 def of_chance(outcome: Outcome, ks: Sequence[int]) -> Iterator[Figures]:
     classes = outcome.classes
-    uniform = _entropies(np.full(len(outcome.sources), 1 / (classes - 1)))
+    uniform = dict.fromkeys(("entropy", "cross_entropy"), np.log(classes - 1))
     return (_accuracies(k / classes, k / (classes - 1)) | uniform for k in ks)
 
 
@@ -64,7 +64,7 @@ def of_oracle(outcome: Outcome, ks: Sequence[int]) -> Iterator[Figures]:
     counts = np.zeros((outcome.classes, outcome.classes))
     np.add.at(counts, (outcome.sources, outcome.targets), 1)
     overall, by_source = np.sort(counts.sum(0)), np.sort(counts).sum(0)
-    entropies = _entropies(shares(counts)[outcome.sources, outcome.targets])
+    entropies = _entropies(outcome, shares(counts), doubt=0)
     flips = len(outcome.sources)
     for k in ks:
         yield _accuracies(overall[-k:].sum() / flips, by_source[-k:].sum() / flips) | entropies
@@ -72,11 +72,8 @@ def of_oracle(outcome: Outcome, ks: Sequence[int]) -> Iterator[Figures]:
 
 def of_prediction(outcome: Outcome, ks: Sequence[int], guess: Prediction) -> Iterator[Figures]:
     pairs = outcome.sources, outcome.targets
-    even = 1 / (outcome.classes - 1)
-    foreseen = guess.probabilities.sum(1)[outcome.sources] > 0
-    probabilities = np.where(foreseen, guess.probabilities[pairs], even)
     farthest = guess.distances.max(where=np.isfinite(guess.distances), initial=0)
-    figures = _entropies(probabilities, (1 - DOUBT) * probabilities + DOUBT * even) | {
+    figures = _entropies(outcome, guess.probabilities, DOUBT) | {
         "displacement": np.minimum(guess.distances[pairs], farthest).mean(),
         "crossing_share": 1 - guess.edges[pairs].mean(),
     }
@@ -90,7 +87,10 @@ def _accuracies(overall: float, by_source: float) -> Figures:
     return {"top_k_accuracy": overall, "top_k_accuracy_per_source": by_source}
 
 
-def _entropies(probabilities: NDArray[Any], doubted: NDArray[Any] | None = None) -> Figures:
-    """Equation 1 is a sum over the flips; the cross-entropy is a mean. Both are in nats."""
-    surprises = -np.log(probabilities if doubted is None else doubted)
-    return {"entropy": entr(probabilities).sum(), "cross_entropy": surprises.mean()}
+def _entropies(outcome: Outcome, probabilities: NDArray[Any], doubt: float) -> Figures:
+    """In nats per flip. A source from which no flip was foreseen gets an even guess."""
+    even, foreseen = 1 / (outcome.classes - 1), probabilities.sum(1)[outcome.sources] > 0
+    spreads = np.where(foreseen, entr(probabilities).sum(1)[outcome.sources], -np.log(even))
+    granted = np.where(foreseen, probabilities[outcome.sources, outcome.targets], even)
+    surprises = -np.log((1 - doubt) * granted + doubt * even)
+    return {"entropy": spreads.mean(), "cross_entropy": surprises.mean()}

@@ -173,8 +173,8 @@ def _curves(rows: pd.DataFrame, main: pd.DataFrame) -> Iterator[Figure]:
         title = "Displacement and the forbidden distance"
         yield Figure(title, partial(drawings.displacement, measured), size)
     entropies = {
-        "entropy, summed over flips": (main, "entropy"),
-        "cross-entropy per flip": (main, "cross_entropy"),
+        "entropy of the guess (nats)": (main, "entropy"),
+        "cross-entropy against the flips (nats)": (main, "cross_entropy"),
     }
     draw = partial(drawings.against_eps, entropies)
     yield Figure("Entropy against eps (chance is a uniform guess)", draw, (8.7, 3.2))

@@ -122,3 +122,13 @@ def test_a_thousand_classes_cost_no_more_passes_than_ten():
         return survey.model.cost
 
     assert cost(1000) == cost(10)
+
+
+def test_rivals_that_lie_close_together_are_told_apart():
+    """As after reverse cross-entropy: the first class stands far from four nearly equal ones."""
+
+    def squeezed(logits):
+        return torch.cat([logits[:, :1] + 8, 1e-3 * (logits[:, 1:] + 100 * torch.eye(4)[2])], 1)
+
+    from_first = flips(Around(linear(), after=squeezed))[1, 0]
+    assert from_first[3] > 0.99 * from_first.sum()

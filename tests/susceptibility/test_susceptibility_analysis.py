@@ -105,7 +105,8 @@ def test_a_third_partys_measure_is_scored_as_by_hand(on_ruler):
     assert (row["flips"], row["recovered"], row["forbidden_distance"]) == (5, 1, 12)
     assert row["displacement"] == pytest.approx(2 * (1 + 1 + 8 + 2 + 9) / 5)
     assert row["crossing_share"] == pytest.approx(2 / 5)
-    assert row["entropy"] == pytest.approx(sum(-p * math.log(p) for p in foreseen if p))
+    uneven = -0.75 * math.log(0.75) - 0.25 * math.log(0.25)
+    assert row["entropy"] == pytest.approx((3 * uneven + math.log(2) + math.log(3)) / 5)
     assert row["cross_entropy"] == pytest.approx(-np.log(0.99 * foreseen + 0.01 / 3).mean())
     assert table.loc[0.4, "chance", 1]["cross_entropy"] == pytest.approx(math.log(3))
     assert table.loc[0.5, "by_budget", 1][["flips", "forbidden_distance"]].tolist() == [4, 3]
