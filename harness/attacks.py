@@ -48,7 +48,7 @@ class Task:
     def step_size(self, chosen: float | None, steps: int) -> float:
         """The user's step, or one that scales with the budget. How far it can reach is noted."""
         step = chosen or self.eps * max(0.25, 2.5 / steps)
-        self.notes["reach"] = steps * step / self.eps
+        self.notes.update(steps=steps, reach=steps * step / self.eps)
         return step
 
     def steering(self, model: Classifier | None = None, **limits: bool) -> Steering:

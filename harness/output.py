@@ -1,13 +1,13 @@
 """Writes an output folder. An earlier one is touched only once the new one is complete."""
 
 import json
+import logging
 import os
-import shutil
 import signal
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ import pyarrow.csv
 from harness.errors import InputError
 from harness.results import STORED, Results
 
-STAGING = ".partial-"
 PREVIOUS = "previous"
+REPLACED = "replaced"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -28,17 +28,13 @@ def require_writable(folder: Path) -> None:
     existing = next(each for each in (folder, *folder.resolve().parents) if each.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"cannot write to {folder}: {existing} is not a writable folder")
-    ours = _record_in(folder) or any(folder.glob(f"{STAGING}*"))  # Or killed in mid-swap.
-    for name in (STORED, "run.json"):
-        if (folder / name).exists() and not ours:
-            raise InputError(f"{folder / name} is not from a run. Choose another output folder")
 
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder on the same disk as `folder`, so that files move in without copying."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         yield Path(scratch)
 
 
@@ -56,7 +52,8 @@ def write_results(results: Results, folder: Path) -> None:
 
 
 def write_record(results: Results, folder: Path) -> None:
-    results.record["files"] = sorted({"run.json", *(each.name for each in folder.iterdir())})
+    written = (each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file())
+    results.record["files"] = sorted({"run.json", *written})
     text = json.dumps(results.record, indent=1, ensure_ascii=False)
     (folder / "run.json").write_text(text + "\n", encoding="utf-8")
 
@@ -80,26 +77,35 @@ def _looks_like_formula(value: object) -> bool:
 
 
 def publish(scratch: Path, folder: Path) -> None:
-    """Swaps the staged run for the earlier one, and leaves the user's other files alone.
+    """Swaps the staged run for the earlier one. No file of the user's is ever deleted.
 
     A run with failures keeps an earlier run that had none, in the subfolder `previous`.
     """
     new, old = _record_in(scratch), _record_in(folder)
-    discarded = scratch / ".earlier"
-    discarded.mkdir()
-    keep = bool(new["failures"]) and bool(old) and not old["failures"]
-    earlier = {Path(name).name for name in old.get("files", ())} - {"", ".."}
+    listed = {Path(name) for name in old.get("files", ())}
+    earlier = {name for name in listed if not name.is_absolute() and ".." not in name.parts}
+    arriving, discarded = set(map(Path, new["files"])), scratch / ".earlier"
     with _uninterrupted():
+        if in_the_way := [name for name in arriving - earlier if (folder / name).exists()]:
+            aside = Path(tempfile.mkdtemp(prefix=f"{REPLACED}-", dir=folder))
+            _move(in_the_way, folder, aside)
+            logging.getLogger("harness").warning("Files that were in the way are now in %s", aside)
         # run.json leaves first and arrives last, so a folder that has one is whole.
-        for name in sorted(earlier | set(new["files"]), key=lambda name: name != "run.json"):
-            if (folder / name).exists():
-                (folder / name).rename(discarded / name)
-        for name in sorted(new["files"], key=lambda name: name == "run.json"):
-            (scratch / name).rename(folder / name)
-        if keep:
-            if _record_in(folder / PREVIOUS):
-                shutil.rmtree(folder / PREVIOUS)
-            shutil.move(discarded, folder / PREVIOUS)
+        _move(sorted(earlier, key=lambda name: name != Path("run.json")), folder, discarded)
+        _move(sorted(arriving, key=lambda name: name == Path("run.json")), scratch, folder)
+        if new["failures"] and old and not old["failures"]:
+            (folder / PREVIOUS).mkdir(exist_ok=True)
+            publish(discarded, folder / PREVIOUS)
+
+
+def _move(names: list[Path], source: Path, destination: Path) -> None:
+    for name in names:
+        if (source / name).is_file():
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            (source / name).rename(destination / name)
+    for parent in sorted({each for name in names for each in name.parents[:-1]}, reverse=True):
+        with suppress(OSError):  # It goes only if it is empty.
+            (source / parent).rmdir()
 
 
 def _record_in(folder: Path) -> dict[str, Any]:

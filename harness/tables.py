@@ -100,7 +100,7 @@ class _Sheet:
             worst.strong = any(row.strong for row in ran)
             if failed := [row.attack for row in rows if row.status == "failed"]:
                 worst.status, worst.reason = "failed", f"{', '.join(dict.fromkeys(failed))} failed"
-            elif not any(row.status == "ok" for row in rows):
+            elif not ran:  # Images made for other models are no attack on this one.
                 worst.status, worst.reason = "skipped", "no attack applies"
             yield eps, worst
 

@@ -42,11 +42,9 @@ class Case:
     def together(self, attacks: Iterable[str]) -> Scores:
         return np.asarray(np.min([self.scores[name] for name in attacks], axis=0))
 
-    def reach(self, attack: str) -> float:
-        """How many budgets the attack's steps can span, where it says."""
-        return float(
-            min((each.get("reach", np.inf) for each in self.notes[attack]), default=np.inf)
-        )
+    def noted(self, attack: str, name: str) -> float:
+        """An attack's `steps`, or its `reach` in budgets. Infinite where it does not say."""
+        return float(min((each.get(name, np.inf) for each in self.notes[attack]), default=np.inf))
 
 
 def cases(results: Results) -> list[Case]:

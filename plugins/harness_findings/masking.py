@@ -10,6 +10,7 @@ from harness_findings.evidence import Case, beats
 MASKING_GAP = 0.1
 ONE_STEP_GAP = 0.05
 WEAK_GAP = 0.2
+MANY_STEPS = 5
 # What an attack notes when the model's own gradient would not do.
 DETOURS = {
     "bridge",
@@ -24,9 +25,9 @@ DETOURS = {
 
 def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -> Iterator[Finding]:
     plain = case.having(gradient=True, strong=False)
-    short = [name for name in plain if case.reach(name) < 1 - 1e-9]
+    short = [name for name in plain if case.noted(name, "reach") < 1 - 1e-9]
     for name in short:
-        seen = f"its steps span only {case.reach(name):.0%} of the budget at {case}"
+        seen = f"its steps span only {case.noted(name, 'reach'):.0%} of the budget at {case}"
         yield _weak(case, name, seen, "Raise its steps or its step size, or leave the size unset.")
     # Where more steps along the gradient still gain, the gradient is not what stopped the attack.
     trials = {name: Trial(case.model, case.threat, name, case.eps) for name in plain}
@@ -62,7 +63,14 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
     following = case.together(sound)
     if gradient_fault and following.any():
         return gradient_fault
-    iterative = [name for name in case.having(one_step=False, kind="budgeted") if name in sound]
+    # From a random start it takes two budgets to cross to the far side.
+    iterative = [
+        name
+        for name in case.having(one_step=False, kind="budgeted")
+        if name in sound
+        and case.noted(name, "steps") >= MANY_STEPS
+        and case.noted(name, "reach") >= 2
+    ]
     if not iterative:
         return None
     many_steps, left = case.together(iterative), following.mean()

@@ -56,7 +56,7 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
         )
     if probed is not None:
         yield from _check_outputs(model, probed)
-    yield from _check_gradient(model, facts["differentiable"], probed, rows["strong"].all())
+    yield from _check_gradient(results, model, probed, rows["strong"].all())
 
 
 def _gives_one_answer(probed: Arrays | None) -> bool:
@@ -74,19 +74,30 @@ def _check_outputs(model: str, probed: Arrays) -> Iterator[Finding]:
                 "",
                 "probability-output",
                 "warning" if kind == "probabilities" else "note",
-                f"The outputs are {kind.replace('_', '-')}. Library attacks take them for logits "
+                f"The outputs are {kind.replace('_', '-')}. Many attacks take them for logits "
                 "and can fail for that reason alone. Return the logits, or rely on `strongest`.",
             )
             return
 
 
 def _check_gradient(
-    model: str, differentiable: bool, probed: Arrays | None, strongly_attacked: bool
+    results: Results, model: str, probed: Arrays | None, strongly_attacked: bool
 ) -> Iterator[Finding]:
     def share(name: str) -> float:
         return float(probed[name].mean()) if probed and name in probed else 0.0
 
-    if not differentiable:
+    if share("flat") >= SUSPICIOUS_SHARE and not _saw_inside(results, model):
+        yield Finding(
+            model,
+            "",
+            "no-gradient",
+            "serious",
+            f"The outputs do not move at all under noise on {share('flat'):.0%} of the probed "
+            "images, and no attack found the scores behind them. Even `strongest` searches blindly "
+            "then, and its figure may be far too high. Give the model with its logits as output.",
+        )
+        return
+    if not results.record["models"][model]["differentiable"]:
         seen = "The output has no gradient to the input, so gradient attacks were skipped"
     elif share("zero_gradient") >= SUSPICIOUS_SHARE:
         seen = f"The gradient is zero on {share('zero_gradient'):.0%} of the probed images"
@@ -101,6 +112,16 @@ def _check_gradient(
         "warning" if strongly_attacked else "serious",
         f"{seen}. An attack that fails for lack of a gradient proves no robustness. Rely on "
         "`strongest`, which needs none, or make every step of the model differentiable.",
+    )
+
+
+def _saw_inside(results: Results, model: str) -> bool:
+    return any(
+        change["code"] in ("hidden-logits", "saturated", "straight-through", "transfer", "bridge")
+        for trial in results.record["trials"]
+        if trial["model"] == model
+        for notes in trial["notes"]
+        for change in notes.get("adaptations", ())
     )
 
 

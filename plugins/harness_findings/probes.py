@@ -30,9 +30,11 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
         "decision": decide(outputs),
         "label": task.labels[: len(images)],
     }
+    decisions, pixels = found["decision"].clamp(min=0), images.clone().requires_grad_()
+    shaken = (images + NORMS["linf"].random(images, 8 / 255, task.generator)).clamp(0, 1)
+    found["flat"] = (model.predict(shaken) == outputs).all(1)
     if not model.differentiable:
         return found
-    decisions, pixels = found["decision"].clamp(min=0), images.clone().requires_grad_()
     outputs = model.outputs(pixels)
     (gradient,) = torch.autograd.grad(_cross_entropy(outputs, decisions).sum(), pixels)
     direction = gradient.nan_to_num(0, 0, 0).sign()

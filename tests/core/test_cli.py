@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import pandas as pd
@@ -113,6 +114,16 @@ def test_an_earlier_output_folder_is_never_damaged(command, tmp_path, monkeypatc
     assert command(*run, "--set", "attacks=[crash]").exit_code == 3
     assert contents(folder / "previous") == written
     assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_exports_never_delete_the_users_files(command, tmp_path):
+    (tmp_path / "paper/npz").mkdir(parents=True)
+    for name in ("npz/mine.npz", "tables.tex"):
+        (tmp_path / "paper" / name).write_text("mine")
+    for reports in ("[npz, latex]", "[]"):
+        command("run", "small.yaml", "--out", "paper", "--set", f"reports={reports}")
+    assert contents(tmp_path / "paper/npz") == {Path("mine.npz"): b"mine"}
+    assert [each.read_text() for each in tmp_path.rglob("tables.tex")] == ["mine"]
 
 
 def test_help_and_list_import_nothing_heavy():

@@ -162,6 +162,11 @@ class TestFailureIsNeverRobustness:
         assert worst.upper_bound == row(results, "pgd", eps=0.02).robust_accuracy
         assert results.record["units"]["failed"] == 1
 
+    def test_images_made_for_another_model_are_no_attack(self, run):
+        models = {"open": linear(), "closed": Through(before=torch.Tensor.detach)}
+        results = run(suite(["pgd"], models, analyses=["transfer"]))
+        assert row(results, model="closed").status == "skipped"
+
     def test_where_no_attack_applies_there_is_no_figure(self, run):
         written = suite(["art.cw"], eps=0.02)
         written["threats"]["l2"] = {"norm": "l2", "eps": 0}

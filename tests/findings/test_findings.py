@@ -101,6 +101,24 @@ def test_a_weak_attack_is_no_fault_of_the_model(run):
     assert "gradient-masking" not in codes(results)
 
 
+def test_a_single_step_of_pgd_is_not_many(run):
+    attacks = {"fgsm": None, "pgd": {"steps": 1, "step_size": 0.02}}
+    results = run(suite(attacks, data=labelled(256)))
+    assert row(results, "pgd").robust_accuracy > row(results, "fgsm").robust_accuracy + 0.05
+    assert "gradient-masking" not in codes(results)
+
+
+def test_outputs_that_give_a_search_nothing_to_go_by_are_serious(run):
+    weights, bias = (each.detach().numpy() for each in linear().parameters())
+
+    def one_hot(images):
+        scores = images.detach().flatten(1).numpy() @ weights.T + bias
+        return torch.from_numpy((scores == scores.max(1, keepdims=True)).astype("float32"))
+
+    results = run(suite(["strongest"], Through(torch.nn.Identity(), one_hot), labelled(16), eps=1))
+    assert "no-gradient" in codes(results, severity="serious")
+
+
 def test_success_must_grow_and_reach_all(run):
     def timid(task):
         return fgsm(task)(min(task.eps, 0.015))
