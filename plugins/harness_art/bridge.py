@@ -1,27 +1,17 @@
 """Builds ART's estimator and attacks around a task's model."""
 
-import logging
 from collections.abc import Callable
-from functools import cache
-from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from harness import Task
+from harness import Task, import_library
 
 
-@cache
-def evasion() -> ModuleType:
-    """ART's attacks. Left to itself, the import would close every log handler of the program."""
-    with mock.patch("logging.config.dictConfig"):
-        from art.attacks import evasion as attacks
-    logging.getLogger("art").addHandler(logging.NullHandler())
-    module: ModuleType = attacks
-    return module
+def evasion() -> Any:
+    return import_library("art").attacks.evasion
 
 
 class Converted(nn.Module):
