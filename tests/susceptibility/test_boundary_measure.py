@@ -130,5 +130,6 @@ def test_rivals_that_lie_close_together_are_told_apart():
     def squeezed(logits):
         return torch.cat([logits[:, :1] + 8, 1e-3 * (logits[:, 1:] + 100 * torch.eye(4)[2])], 1)
 
-    from_first = flips(Around(linear(), after=squeezed))[1, 0]
-    assert from_first[3] > 0.99 * from_first.sum()
+    model = Around(linear(), after=squeezed)
+    _, large = boundary(survey_under(model, images()[model(images()).argmax(1) == 0]), BUDGETS)
+    assert large.flips[0, 3] > 0.99 * large.flips[0].sum()
