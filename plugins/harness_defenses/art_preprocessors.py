@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import nn
 
-from harness import Number, defense
+from harness import Number, defense, import_library
 from harness_defenses.squeezing import Bits, Quality
 from harness_defenses.steps import Preprocessed, through_numpy
 
@@ -62,8 +62,7 @@ def cutout(model: nn.Module, *, length: PositiveInt) -> nn.Module:
 
 
 def _behind(model: nn.Module, name: str, **options: Any) -> nn.Module:
-    from art.defences import preprocessor
-
+    preprocessor = import_library("art").defences.preprocessor
     step = partial(_channels_last, preprocessor=getattr(preprocessor, name)(**options))
     return Preprocessed(partial(through_numpy, step=step), model)
 

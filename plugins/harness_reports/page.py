@@ -67,7 +67,7 @@ class _Switches:
         self.first_threat = threats[0][0].board.threat
 
     def offer(self, block: Block | str) -> bool:
-        if isinstance(block, str) or block.threat is None:
+        if isinstance(block, str) or block.threat not in self._budgets:
             return True
         return block.eps is None or block.eps in self._budgets[block.threat]
 
@@ -76,7 +76,7 @@ class _Switches:
     ) -> Markup:
         """A budget counts only with its threat. Names become numbers, which need no quoting."""
         text = ""
-        if threat is not None:
+        if threat is not None and threat in self._budgets:
             text += f' data-threat="{list(self._budgets).index(threat)}"'
             if eps is not None:
                 text += f' data-eps="{self._budgets[threat].index(eps)}"'
