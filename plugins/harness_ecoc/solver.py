@@ -14,7 +14,7 @@ from harness_ecoc.ray import Accepts, onto_boundary
 
 CHECKS_PER_ROUND = 10
 # The least gain between checks, as a share of the loss, before and after a success.
-STALLED, SETTLED = 2e-3, 2e-2
+STALLED, SETTLED = 2e-3, 3e-2
 # For how many checks a gain is expected to go on.
 AHEAD = 2
 Decay = Annotated[float, pydantic.Field(gt=0, le=1)]
