@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from harness.errors import InputError
+from harness.leaderboard import leaderboards
 from harness.paired import holm, paired_test
 from harness.results import WORST_CASE, Results
 from harness.wording import eps_text, percent
 
+CLEAN = "clean"
 LISTED_IMAGES = 5
 # Keys of the suite that cannot change a figure.
 INCIDENTAL = ("name", "reports", "expect")
@@ -22,11 +24,16 @@ Scores = dict[tuple[str, str], pd.Series]
 
 @dataclass(frozen=True)
 class Difference:
-    """`table` has a row for each figure of both runs. `lost` names those only the first has."""
+    """`table` has a row for each figure that both runs have.
+
+    `lost` are the figures that the later run tried for and did not get. `cautions` say what was
+    not compared, and what makes the later run's figures less believable.
+    """
 
     changes: list[str]
     table: pd.DataFrame
     lost: list[str]
+    cautions: list[str]
     failed: bool
 
     @property
@@ -44,7 +51,7 @@ class Difference:
         if len(self.table):
             shown = pd.DataFrame(map(_in_words, self.table.itertuples()))
             lines += ["", *map(str.rstrip, shown.to_string(index=False).splitlines())]
-        lines += ["", *(f"No figure any more: {each}" for each in self.lost)]
+        lines += ["", *self.cautions, *(f"No figure any more: {each}" for each in self.lost)]
         lines += [
             f"Significant drop: {row.model}, {row.figure}. Images that fell include "
             + ", ".join(map(str, row.fallen_images[:LISTED_IMAGES]))
@@ -59,22 +66,29 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
     """Tests each model's clean and worst-case accuracy for a change, corrected for their number."""
     old, new = (run if isinstance(run, Results) else Results.open(run) for run in (before, after))
     _require_same_images(old, new)
-    threats = _shared_threats(old, new)
-    old_scores, new_scores = _scores(old, threats), _scores(new, threats)
-    shared = [key for key in old_scores if key in new_scores]
+    old_scores, new_scores = _scores(old), _scores(new)
+    comparable = _comparable_figures(old, new)
+    shared = [key for key in old_scores if key in new_scores and key[1] in comparable]
     lost = [
         f"{row.model}, {_figure(row.threat, row.eps)}: {row.reason}"
         for row in new.headline.itertuples()
         if row.status != "ok" and (row.model, _figure(row.threat, row.eps)) in old_scores
     ]
-    if not shared and not lost:
+    if not lost and all(figure == CLEAN for _, figure in shared):
         raise InputError(
-            f"the runs share no figure. {old.folder} has {_contents(old)}, and "
-            f"{new.folder} has {_contents(new)}. Names, norms and targets must match"
+            f"the runs share no robust figure. {old.folder} has {_contents(old)}, and "
+            f"{new.folder} has {_contents(new)}. Names, budgets, norms and targets must match"
         )
     changes = list(_changes(_set_up(old), _set_up(new)))
     table = _tested(shared, old_scores, new_scores)
-    return Difference(changes, table, lost, bool(new.record["failures"]))
+    cautions = [
+        f"Not compared: {model}, {figure}"
+        for model, figure in old_scores
+        if figure != CLEAN and (model, figure) not in shared
+    ]
+    return Difference(
+        changes, table, lost, cautions + _new_doubts(old, new), bool(new.record["failures"])
+    )
 
 
 def _tested(keys: list[tuple[str, str]], old: Scores, new: Scores) -> pd.DataFrame:
@@ -123,8 +137,8 @@ def _choice_of_images(record: Mapping[str, Any]) -> dict[str, Any]:
     return {"seed": record["suite"]["seed"], "data": record["suite"]["data"]}
 
 
-def _shared_threats(old: Results, new: Results) -> list[str]:
-    """Those of one name, norm and targets."""
+def _comparable_figures(old: Results, new: Results) -> set[str]:
+    """Those under a threat of one name, norm and targets."""
 
     def meaning(run: Results, name: str) -> object:
         threat = run.record["suite"]["threats"][name]
@@ -132,16 +146,29 @@ def _shared_threats(old: Results, new: Results) -> list[str]:
         return threat["norm"], threat["target"], seed
 
     names = old.record["suite"]["threats"].keys() & new.record["suite"]["threats"].keys()
-    return [name for name in names if meaning(old, name) == meaning(new, name)]
+    same = [name for name in names if meaning(old, name) == meaning(new, name)]
+    rows = old.headline[old.headline["threat"].isin(same)]
+    return {CLEAN, *map(_figure, rows["threat"], rows["eps"])}
 
 
-def _scores(run: Results, threats: list[str]) -> Scores:
+def _new_doubts(old: Results, new: Results) -> list[str]:
+    """A figure can hold, or rise, only because it has become wrong."""
+
+    def doubts(run: Results) -> list[tuple[str, str]]:
+        standings = [each for board in leaderboards(run, None) for each in board.standings]
+        return [(each.model, code) for each in standings for code in each.cautions]
+
+    known = set(doubts(old))
+    fresh = dict.fromkeys(each for each in doubts(new) if each not in known)
+    return [f"New caution: {model}: {code}" for model, code in fresh]
+
+
+def _scores(run: Results) -> Scores:
     worst = run.samples[run.samples["attack"] == WORST_CASE].set_index("index")
     scores: Scores = {}
     for (model, threat, eps), rows in worst.groupby(["model", "threat", "eps"], sort=False):
-        scores.setdefault((model, "clean"), rows["clean_correct"])
-        if threat in threats:
-            scores[model, _figure(threat, eps)] = rows["robust"]
+        scores.setdefault((model, CLEAN), rows["clean_correct"])
+        scores[model, _figure(threat, eps)] = rows["robust"]
     return scores
 
 
@@ -150,8 +177,9 @@ def _figure(threat: str, eps: float) -> str:
 
 
 def _contents(run: Results) -> str:
-    judged = run.headline.loc[run.headline["status"] == "ok", "model"].unique()
-    return f"figures for {', '.join(judged) or 'no model'}"
+    rows = run.headline[run.headline["status"] == "ok"]
+    figures = dict.fromkeys(map(_figure, rows["threat"], rows["eps"]))
+    return f"{', '.join(rows['model'].unique())} at {', '.join(figures)}" if figures else "none"
 
 
 def _set_up(run: Results) -> dict[str, Any]:

@@ -114,7 +114,8 @@ def _significance(judged: list[Place], test: Any) -> Iterator[Check]:
     if test is None or judged[0].score.value == 0:
         return
     if not test.significant:
-        yield Check("doubt", "The lead may be chance.", f"The top two are {test.verdict}.")
+        title = "The lead may be chance." if test.difference else "There is no lead."
+        yield Check("doubt", title, f"The top two are {test.verdict}.")
         return
     low, high = sorted(100 * abs(limit) for limit in (test.ci_low, test.ci_high))
     chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.2g}"

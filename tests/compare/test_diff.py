@@ -56,10 +56,13 @@ def test_a_figure_that_failed_or_vanished_never_passes(folder):
     assert diff(before, folder("c", {})).exit_code == 1
 
 
-def test_a_threat_that_changed_its_meaning_is_not_compared(folder):
-    found = harness.diff(folder("a"), folder("b", threat={"norm": "l2"}))
-    assert found.table["figure"].tolist() == ["clean"]
-    assert "threats.t.norm: linf → l2" in found.changes
+def test_what_was_not_compared_and_new_doubts_are_said(folder):
+    masked = toys.Through(before=harness.round_to_8_bits)
+    before = folder("a", ["strongest"], eps=[0.01, 0.02])
+    found = diff(before, folder("b", ["fgsm"], masked))
+    assert found.exit_code == 0 and "Not compared: m, t 0.01" in found.output
+    for code in ("gradient-masking", "no-strong-attack"):
+        assert f"New caution: m: {code}" in found.output
 
 
 @pytest.mark.parametrize(
@@ -70,7 +73,9 @@ def test_a_threat_that_changed_its_meaning_is_not_compared(folder):
             "different images, so they cannot be paired: data.samples",
         ),
         ({"data": toys.labelled(wrong=1)}, "other pixels or labels"),
-        ({"model": {"renamed": toys.linear()}}, "share no figure"),
+        ({"model": {"renamed": toys.linear()}}, "share no robust figure"),
+        ({"threat": {"norm": "l2"}}, "share no robust figure"),
+        ({"eps": 0.03}, "has m at t 0.03"),
     ],
 )
 def test_runs_that_cannot_be_paired_are_refused(folder, other, words):
