@@ -90,15 +90,22 @@ def repeatable_float32() -> Iterator[None]:
 
     Also leaves any autocast or inference mode that the caller is in.
     """
-    precision = torch.get_float32_matmul_precision()
+    precision, caching = torch.get_float32_matmul_precision(), torch.is_autocast_cache_enabled()
+    casting = {kind: torch.is_autocast_enabled(kind) for kind in ("cpu", "cuda")}
     torch.set_float32_matmul_precision("highest")
+    # Inside any autocast block, even a disabled one, torch never clears its cache of cast weights,
+    # and training would use its first weights for ever. So no such block is opened here.
+    torch.set_autocast_cache_enabled(caching and not any(casting.values()))
+    for kind in casting:
+        torch.set_autocast_enabled(kind, False)
     try:
         with (
             torch.backends.cudnn.flags(True, False, deterministic=True, allow_tf32=False),
-            torch.autocast("cpu", enabled=False),
-            torch.autocast("cuda", enabled=False),
             torch.inference_mode(False),
         ):
             yield
     finally:
         torch.set_float32_matmul_precision(precision)
+        torch.set_autocast_cache_enabled(caching)
+        for kind, enabled in casting.items():
+            torch.set_autocast_enabled(kind, enabled)

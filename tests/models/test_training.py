@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -39,6 +40,14 @@ def test_each_kind_of_training_learns_and_adversarial_ones_resist(run):
     rows = run(digits(**others, **hardened)).headline.set_index("model")
     assert (rows["clean_accuracy"] > 0.88).all()
     assert (rows["robust_accuracy"][list(hardened)] > rows["robust_accuracy"]["plain"] + 0.15).all()
+
+
+@pytest.mark.parametrize("callers_autocast", [False, True])
+def test_training_in_bfloat16_learns(run, empty_cache, monkeypatch, callers_autocast):
+    monkeypatch.setattr("harness_models.training.has_fast_bfloat16", lambda device: True)
+    written = digits(m={"use": "mlp", "hidden": 32}) | {"attacks": {}}
+    with torch.autocast("cpu") if callers_autocast else nullcontext():
+        assert row(run(written, overrides={"data.size": 16})).clean_accuracy > 0.9
 
 
 def test_reverse_cross_entropy_by_hand():
