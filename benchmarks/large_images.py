@@ -94,13 +94,13 @@ def peak(title, scratch, suite):
 
 
 def memory(scratch):
-    """Memory that grows with the folder does not depend on the model, so a light one serves."""
+    """ResNet-50 would take hours on a CPU, so a light model shows what the folder costs."""
     write_folder(scratch / "images", 10_000, lambda _: 0)
     peak("A light model", scratch, suite_for(scratch / "images", LIGHT, "4/255", 1))
 
 
 def memory_resnet50(scratch):
-    """Memory that the model takes is set by one chunk of 64 images. This runs two."""
+    """What the model costs shows in each chunk of 64 images. This runs two."""
     write_correct_folder(scratch / "images", 128)
     peak("ResNet-50", scratch, suite_for(scratch / "images", RESNET50, "4/255", 1))
 

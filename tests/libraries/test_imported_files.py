@@ -117,7 +117,9 @@ def test_sklearn_outputs_decide_as_predict_does(estimator, classes, tmp_path):
 def test_sklearn_is_attacked_without_gradients(suite, run, tmp_path):
     _, images, labels = digits()
     names = np.array(list("abcdefghij"))
-    estimator = LogisticRegression(C=1e-4).fit(255 * as_rows(images[:300]), names[labels[:300]])
+    estimator = LogisticRegression(C=1e-4, tol=0.01).fit(
+        255 * as_rows(images[:300]), names[labels[:300]]
+    )
     joblib.dump(estimator, tmp_path / "model")
     with pytest.raises(harness.InputError, match="Set layout to nhwc"):
         harness.check(suite("sklearn"))

@@ -135,7 +135,7 @@ def suite_with(**attack):
     [
         ({"use": "art.pgd", "max_iters": 3}, "Did you mean 'max_iter'"),
         ({"use": "art.pgd", "max_iter": 0}, "greater than 0"),
-        ({"use": "art.pgd", "eps": 0.3}, "unknown key 'eps'"),
+        ({"use": "art.pgd", "eps": 0.3}, "takes this from each threat"),
         ({"use": "art.apgd", "loss_type": "cross-entropy"}, "Did you mean 'cross_entropy'"),
         ({"use": "torchattacks.apgdt", "n_classes": 3}, "unknown key 'n_classes'"),
         ({"use": "torchattacks.mifgsm", "steps": 2.5}, "valid integer"),

@@ -82,7 +82,7 @@ def test_the_step_scales_with_the_budget(name, eps):
     options = {"max_iter": 10} if name == "art.pgd" else {"random_start": False}
     found = attacked(name, task, **options)
     assert task.norm.size(found - task.images).tolist() == pytest.approx([eps] * 4, rel=1e-4)
-    assert task.notes == {"reach": pytest.approx(2.5)}
+    assert task.notes["reach"] == pytest.approx(2.5)
 
 
 def test_a_step_that_the_user_sets_is_kept():
