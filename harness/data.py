@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class Split:
             array = images.numpy(force=True) if isinstance(images, Tensor) else images
             last = array.ndim == 4 and array.shape[3] in CHANNELS and array.shape[1] not in CHANNELS
             images = as_pixels(array, "nhwc" if last else "nchw", whole_set=False)
-        self.images: Images = images
+        self.images = cast(Images, images)
         self.labels = _class_numbers(np.asarray(labels))
         self.rows = np.arange(images.shape[0]) if rows is None else rows
         if len(self.labels) != len(self.rows):

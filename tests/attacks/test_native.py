@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from toys import Through, boundary_distances, labelled, linear, row, suite
 
 from harness import Classifier, Task
 from harness_attacks.pgd import pgd
+from toys import Through, boundary_distances, labelled, linear, row, suite
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.015), ("l2", 0.08)])
@@ -63,9 +63,14 @@ def test_checking_rarely_as_on_a_gpu_finds_the_same(monkeypatch):
 
 def test_gradients_are_averaged_over_a_random_models_draws(run):
     """Noise multiplies the pixels, so a single draw's gradient points nearly anywhere."""
-    noisy = Through(before=lambda x: x + 3 * (x - x.detach()) * torch.randn_like(x) + 1e-3 * torch.randn_like(x))
+    noisy = Through(
+        before=lambda x: x + 3 * (x - x.detach()) * torch.randn_like(x) + 1e-3 * torch.randn_like(x)
+    )
     results = run(suite(["fgsm", "torchattacks.fgsm"], noisy, labelled(200)))
-    assert row(results, "fgsm").robust_accuracy < row(results, "torchattacks.fgsm").robust_accuracy - 0.1
+    assert (
+        row(results, "fgsm").robust_accuracy
+        < row(results, "torchattacks.fgsm").robust_accuracy - 0.1
+    )
 
 
 @pytest.mark.parametrize(
