@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from harness import Task
+from harness_strongest.budget import Budget
 from harness_strongest.guides import Guide
 from harness_strongest.scores import HUGE, Scores
 from harness_strongest.standings import Standings
@@ -42,20 +43,20 @@ def ascend(
     steering = guide.exact if recipe.exact else guide.fast
     spread = guide.spread
 
-    clean, goals = task.images[rows], task.goals[rows]
+    budget, goals = Budget.of(task, rows), task.goals[rows]
     ignored = _ignored_classes(task, goals, aims)
-    point = inside(task, clean, _start(standings, recipe, rows), eps)
+    point = budget.inside(_start(standings, recipe, rows))
     best, best_margins = point.clone(), torch.full_like(goals, -math.inf, dtype=point.dtype)
     velocity = torch.zeros_like(point)
     found, places = point.clone(), torch.arange(len(rows), device=rows.device)
 
     for index in range(recipe.steps):
         left = (1 - index / (recipe.steps - 1)) ** recipe.fade
-        reach = _reach(recipe, eps, index)
+        stretch = _stretch(recipe, index)
         sample = point
         if recipe.noise:
             jitter = norm.random(point, 2 * recipe.noise * left * eps, task.generator)
-            sample = inside(task, clean, point + jitter, reach)
+            sample = budget.inside(point + jitter, stretch)
         temperature = spread * (0.002 + recipe.temperature * left)
         loss = partial(_soft_margin, guide.scores, task.targeted, temperature)
         with guide.softened(recipe.softness * left):
@@ -64,8 +65,8 @@ def ascend(
         velocity = velocity.lerp_(_unit(gradient), 1 - recipe.momentum)
         length = eps * recipe.step * (0.02 + left)
         moved = point.add(norm.steepest(velocity), alpha=length)
-        point = inside(task, clean, moved, _reach(recipe, eps, index + 1))
-        if reach > eps:
+        point = budget.inside(moved, _stretch(recipe, index + 1))
+        if stretch > 1:
             continue
 
         margins = guide.scores.margin(outputs, goals, task.targeted)
@@ -75,33 +76,17 @@ def ascend(
             standings.claim(rows[won], sample[won])
             found[places] = best
             keep = ~standings.broken[rows]
-            rows, places, clean, goals, ignored, point, velocity, best, best_margins = (
-                each[keep]
-                for each in (
-                    rows,
-                    places,
-                    clean,
-                    goals,
-                    ignored,
-                    point,
-                    velocity,
-                    best,
-                    best_margins,
-                )
-            )
+            budget, rows, places, goals = budget[keep], rows[keep], places[keep], goals[keep]
+            ignored, point, velocity = ignored[keep], point[keep], velocity[keep]
+            best, best_margins = best[keep], best_margins[keep]
             if not len(rows):
                 break
     found[places] = best
     return found
 
 
-def inside(task: Task, clean: Tensor, images: Tensor, eps: float) -> Tensor:
-    """Into the box, then the budget: shrinking toward the clean image never leaves the box."""
-    return (clean + task.norm.project(images.clamp(0, 1) - clean, eps)).clamp_(0, 1)
-
-
-def _reach(recipe: Recipe, eps: float, index: int) -> float:
-    return eps * (1 + recipe.overreach * max(0.0, 1 - 1.7 * index / (recipe.steps - 1)))
+def _stretch(recipe: Recipe, index: int) -> float:
+    return 1 + recipe.overreach * max(0.0, 1 - 1.7 * index / (recipe.steps - 1))
 
 
 def _start(standings: Standings, recipe: Recipe, rows: Tensor) -> Tensor:

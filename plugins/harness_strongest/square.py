@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
-from harness_strongest.ascent import inside
+from harness_strongest.budget import Budget
 from harness_strongest.guides import Gauge, probes_for
 from harness_strongest.standings import Standings
 
@@ -36,14 +36,14 @@ def search(standings: Standings, rows: Tensor, steps: int, area: float = 0.8) ->
     corners = _uniform(task, steps, 4).tolist()
 
     everyone, places = rows, torch.arange(len(rows), device=rows.device)
-    clean, goals = task.images[rows], task.goals[rows]
-    best = inside(task, clean, clean + start(task, clean), task.eps)
+    budget, goals = Budget.of(task, rows), task.goals[rows]
+    best = budget.inside(budget.clean + start(task, budget.clean))
     found, best_margins = best.clone(), torch.full_like(goals, -math.inf, dtype=best.dtype)
 
     for index, corner in enumerate(corners):
         share = area / 2 ** bisect.bisect_left(HALVINGS, index * 10_000 / steps)
         side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
-        candidates = propose(task, clean, best, side, corner) if index else best
+        candidates = propose(task, budget, best, side, corner) if index else best
         margins = gauge.scores.margin(gauge.outputs(candidates), goals, task.targeted)
         # A tie is accepted, so that the search can cross a plateau.
         best = torch.where((margins >= best_margins).view(-1, 1, 1, 1), candidates, best)
@@ -52,9 +52,8 @@ def search(standings: Standings, rows: Tensor, steps: int, area: float = 0.8) ->
             standings.claim(rows[won], best[won])
             found[places] = best
             keep = ~standings.broken[rows]
-            rows, places, clean, goals, best, best_margins = (
-                each[keep] for each in (rows, places, clean, goals, best, best_margins)
-            )
+            budget, rows, places, goals = budget[keep], rows[keep], places[keep], goals[keep]
+            best, best_margins = best[keep], best_margins[keep]
             if not len(rows):
                 break
     found[places] = best
@@ -79,13 +78,15 @@ def _stripes(task: Task, clean: Tensor) -> Tensor:
     return task.eps * _signs(task, count, channels, 1, width)
 
 
-def _flip(task: Task, clean: Tensor, best: Tensor, side: int, corner: list[float]) -> Tensor:
+def _flip(task: Task, budget: Budget, best: Tensor, side: int, corner: list[float]) -> Tensor:
     """Pushes a window to one end of the budget per channel, or the other if already there."""
     candidates = best.clone()
-    window, origin = _window(candidates, side, *corner[:2]), _window(clean, side, *corner[:2])
-    push = task.eps * _signs(task, *clean.shape[:2], 1, 1)
-    unchanged = ((origin + push).clamp_(0, 1) - window).abs_().amax((1, 2, 3), keepdim=True) < 1e-6
-    window.copy_((origin + torch.where(unchanged, -push, push)).clamp_(0, 1))
+    window, low, high = (
+        _window(each, side, *corner[:2]) for each in (candidates, budget.low, budget.high)
+    )
+    up = _signs(task, *best.shape[:2], 1, 1) > 0
+    unchanged = (high.where(up, low) == window).all((1, 2, 3), keepdim=True)
+    window.copy_(high.where(up != unchanged, low))
     return candidates
 
 
@@ -106,8 +107,9 @@ def _bumps(task: Task, clean: Tensor) -> Tensor:
     return task.eps * task.norm.steepest(tiled)
 
 
-def _move_mass(task: Task, clean: Tensor, best: Tensor, side: int, corner: list[float]) -> Tensor:
+def _move_mass(task: Task, budget: Budget, best: Tensor, side: int, corner: list[float]) -> Tensor:
     """Empties one window, and spends its share of the budget and any that is unused in another."""
+    clean = budget.clean
     side = min(max(side, 3), *clean.shape[2:])
     delta = best - clean
     window = _window(delta, side, *corner[:2])
@@ -118,4 +120,4 @@ def _move_mass(task: Task, clean: Tensor, best: Tensor, side: int, corner: list[
     window.zero_()
     free = (task.eps**2 - task.norm.size(delta) ** 2).clamp(min=0).sqrt()
     window.copy_(shape * free.view(-1, 1, 1, 1))
-    return inside(task, clean, clean + delta, task.eps)
+    return budget.inside(clean + delta)

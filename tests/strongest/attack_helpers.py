@@ -31,9 +31,11 @@ def attacked(attack, module, images, labels, eps, norm="linf", targets=None, **o
     generator = torch.Generator().manual_seed(0)
     task = Task(model, images.clone(), labels, targets, NORMS[norm], eps, generator)
     with seeded(0):
-        found = admit(attack(task, **options), images, NORMS[norm], eps)
+        proposed = attack(task, **options)
+    found = admit(proposed, images, NORMS[norm], eps)
     decisions = decide(model.predict(found))
     return SimpleNamespace(
+        proposed=proposed,
         images=found,
         robust=decisions == labels if targets is None else decisions != targets,
         notes=task.notes,

@@ -76,6 +76,13 @@ def test_rounding_does_stop_a_plain_gradient_attack(plain):
     )
 
 
+def test_a_budget_that_ends_on_half_a_level_loses_nothing_to_the_judge(plain):
+    model, images, labels, _ = plain
+    outcome = attacked(strongest, Disguised(model, rounded), images, labels, 4.5 / 255)
+    assert outcome.images.equal(outcome.proposed)
+    assert not (outcome.robust & ~linf_robust(model, images, labels, 4 / 255)).any()
+
+
 def test_an_honest_model_needs_no_adaptation(plain):
     model, images, labels, _ = plain
     assert attacked(strongest, model, images, labels, EPS).codes == {"own-gradient"}
