@@ -1,5 +1,6 @@
 """What the attacks did, and how well a prediction foresaw it: section 4."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,7 +56,7 @@ def outcomes(results: Results) -> Iterator[Outcome]:
 
 def of_chance(outcome: Outcome, ks: Sequence[int]) -> Iterator[Figures]:
     classes = outcome.classes
-    uniform = dict.fromkeys(("entropy", "cross_entropy"), np.log(classes - 1))
+    uniform = dict.fromkeys(("entropy", "cross_entropy"), math.log(classes - 1))
     return (_accuracies(k / classes, k / (classes - 1)) | uniform for k in ks)
 
 
