@@ -15,8 +15,19 @@ Point = tuple[float, float]
 
 INK, FAINT, GRID = "#1d2939", "#5b6678", "#e4e7ec"
 FONT_SIZE = 11
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
+# The first seven are Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#333333",
+    "#8c6d31",
+    "#882255",
+    "#8a7fd6",
+)
 # Corners, turn in degrees, and the radius of every other corner: circle, square, triangle, ...
 MARKERS = ((16, 0, 1), (4, 45, 1), (3, 0, 1), (4, 0, 1), (3, 60, 1), (10, 0, 0.5), (8, 45, 0.45))
 DASHES = ((), (6, 3), (2, 3))
