@@ -20,12 +20,12 @@ from common import command, show, timed
 
 SMALL, LARGE = 50, 5000
 CLASSES, SIDE = 7, 20
-LINF = {"t": {"norm": "linf", "eps": 0.03}}
+LINF = {"t": {"norm": "linf", "eps": 0.015}}
 L2 = {"t": {"norm": "l2", "eps": 0.8, "target": "random"}}
 SOLVER = {"rounds": 2, "steps": 25, "initial_weight": 1}
 BASE = {"use": "cnn", "width": 8, "train": {"epochs": 2}}
 ECOC = {"m": {"use": "ecoc", "bits": 8, "width": 0.25, "train": {"epochs": 1}}}
-DEFENSES = ("jpeg", "bit-depth", "median", "gaussian-blur", "resize-pad")
+DEFENSES = ("jpeg", "median")
 EXPORTS = ["latex", "markdown", "junit", "figures", "npz", "png"]
 # What each feature changes in a suite that runs fgsm on one model; and its peer's, if it has one.
 FEATURES = {

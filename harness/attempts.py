@@ -75,6 +75,7 @@ class Attempt:
         for library in self.libraries:
             import_library(library)
         notes: dict[str, Any] = {}
+        generator = generator_for(self.seed, model.device)
 
         def search(part: Tensor) -> tuple[Tensor, Any]:
             def chosen(array: NDArray[np.int64]) -> Tensor:
@@ -90,7 +91,7 @@ class Attempt:
                 targets=None if self.targets is None else chosen(self.targets),
                 norm=NORMS[self.norm],
                 eps=eps if self.kind == "budgeted" else math.inf,
-                generator=generator_for(self.seed, model.device),
+                generator=generator,
                 data=self.data,
                 notes=notes,
             )

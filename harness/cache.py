@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -39,8 +40,10 @@ def prune(days: float, *, models: bool) -> str:
     freed = []
     for kind in ("units", "models") if models else ("units",):
         for file in _files(kind):
-            status = file.stat()
-            if status.st_mtime <= time.time() - days * 86400:
-                file.unlink(missing_ok=True)
-                freed.append(status.st_size)
+            # A run may be writing a partial file just now.
+            age = max(days, file.suffix == ".partial") * 86400
+            with suppress(FileNotFoundError):
+                if (status := file.stat()).st_mtime <= time.time() - age:
+                    file.unlink()
+                    freed.append(status.st_size)
     return f"Deleted {_total(freed)}."

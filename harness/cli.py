@@ -48,7 +48,7 @@ def _exit_statuses(debug: bool) -> Iterator[None]:
         typer.echo(str(error), err=True)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        typer.echo("Interrupted. The same command goes on from the last finished unit.", err=True)
+        typer.echo("Interrupted. The same command, without --fresh, goes on from here.", err=True)
         raise typer.Exit(130) from None
     except Exception as error:
         logger.debug("The program failed", exc_info=True)

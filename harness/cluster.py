@@ -61,7 +61,6 @@ class Cluster:
         return cast(tuple[str, str], identity)
 
     def _start_local(self) -> Any:
-        threads = str(max(1, torch.get_num_threads() // self._workers))
         cluster = LocalCluster(
             n_workers=self._workers,
             threads_per_worker=1,
@@ -71,7 +70,6 @@ class Cluster:
             worker_dashboard_address=f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-            env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads},
         )
         self._resources.enter_context(cluster)
         return self._resources.enter_context(Client(cluster, set_as_default=False))
@@ -109,7 +107,8 @@ class Cluster:
                 message = f"the model '{model.name}' cannot be sent to workers: {describe(error)}"
                 raise InputError(message) from error
         name = f"harness-{uuid.uuid4().hex}"
-        client.register_plugin(worker.Models(name, pickled, self._device), name=name)
+        threads = None if self._client else max(1, torch.get_num_threads() // self._workers)
+        client.register_plugin(worker.Models(name, pickled, self._device, threads), name=name)
         self._resources.callback(client.unregister_worker_plugin, name)
         return name
 

@@ -85,7 +85,7 @@ def hardware(device: torch.device) -> dict[str, Any]:
 
 
 @contextmanager
-def repeatable_float32() -> Iterator[None]:
+def repeatable_float32(device: torch.device) -> Iterator[None]:
     """Turns off TF32 and the choice of kernels by stopwatch, which GPUs use by default.
 
     Also leaves any autocast or inference mode that the caller is in.
@@ -102,6 +102,8 @@ def repeatable_float32() -> Iterator[None]:
         with (
             torch.backends.cudnn.flags(True, False, deterministic=True, allow_tf32=False),
             torch.inference_mode(False),
+            # So that a bare `.cuda()` in a model or a library means this device.
+            torch.cuda.device(device if device.type == "cuda" else -1),
         ):
             yield
     finally:

@@ -97,7 +97,7 @@ def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, se
     scoring = draws("score", SCORING_DRAWS if model.random else 1)
     picking = draws("pick", PICKING_DRAWS) if model.random else scoring
     return _as_arrays(
-        prediction=scoring.mode(0).values,
+        prediction=scoring.cpu().mode(0).values,
         nan=(scoring == NO_CLASS).any(0),
         holds=1 - _fooled(scoring, goals, targeted).cpu().double().mean(0),
         picking=1 - _fooled(picking, goals, targeted).float().mean(0),

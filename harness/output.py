@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +36,9 @@ def require_writable(folder: Path) -> None:
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder on the same disk as `folder`, so that files move in without copying."""
     folder.mkdir(parents=True, exist_ok=True)
+    for leftover in folder.glob(".partial-*"):  # From a run that was killed.
+        if leftover.stat().st_mtime < time.time() - 86400:
+            shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         yield Path(scratch)
 

@@ -18,6 +18,7 @@ from harness.units import AttackUnit, Bench, CleanUnit, ProbeUnit, ReplayUnit, U
 
 KEPT_IMAGE_BYTES = 200 * 2**20
 GALLERY_IMAGES = 32
+MOST_ROWS = 100_000
 NO_GRADIENT = "the model's output has no gradient to its input"
 
 Pairing = tuple[str, str, str]
@@ -39,6 +40,11 @@ def outline(lineup: Lineup, models: Mapping[str, Classifier]) -> Outline:
     for name, threat in suite.threats.items():
         if threat.target:
             found.targets[name] = lineup.sample.targets(threat.target, lineup.classes)
+    budgets = sum(len(threat.eps) for threat in suite.threats.values())
+    if (rows := len(models) * budgets * len(suite.attacks)) > MOST_ROWS:
+        message = f"models × budgets × attacks make {rows:,} rows, and the limit is {MOST_ROWS:,}"
+        suite.file.complain(("attacks",), message)
+        return found
     for name in suite.attacks:
         with suite.file.blame(*suite.origins["attacks", name]):
             _pair(found, lineup, models, name)

@@ -34,7 +34,7 @@ def check(
 ) -> Forecast:
     """Raises an `InputError` that lists every problem, or says what a run would do."""
     store = Store(cache_folder())
-    with repeatable_float32(), ExitStack() as resources:
+    with repeatable_float32(choose_device(device)), ExitStack() as resources:
         lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), device)
         untrained = lineup.recall_weights(store)
         return forecast(_plan(lineup, store, kind_of(lineup.device), resources), untrained)
@@ -65,7 +65,7 @@ def run(
     if workers < 1 or (workers > 1 and scheduler):
         raise InputError("expected either a number of workers from 1, or a scheduler")
     store, shown, time_limit = Store(cache_folder()), Progress(progress), loaded.header.time_limit
-    with repeatable_float32(), ExitStack() as resources:
+    with repeatable_float32(choose_device(device)), ExitStack() as resources:
         lineup, cluster = _checked(loaded, device), None
         if workers > 1 or scheduler:
             require("distributed", "distributed>=2024.8")

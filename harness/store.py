@@ -51,6 +51,8 @@ class Store:
         return images
 
     def save(self, key: str, record: Record, images: NDArray[np.float32] | None = None) -> None:
+        if images is None and self.load(key, needs_images=True):
+            return  # Another run may be counting on those images.
         arrays = record.arrays | ({} if images is None else {self._IMAGES: images})
         _write(self._path("units", key), arrays, {"facts": json.dumps(record.facts)})
 

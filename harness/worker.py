@@ -1,6 +1,7 @@
 """What runs on a Dask worker: it keeps the run's models, and makes one attempt at a time."""
 
 import pickle
+import re
 import threading
 from dataclasses import replace
 from typing import Any
@@ -21,19 +22,24 @@ _turn = threading.Lock()
 class Models(WorkerPlugin):
     """Dask hands a plugin to each worker once, also to those that join later."""
 
-    def __init__(self, name: str, pickled: dict[str, bytes], device: str) -> None:
-        self.name, self._pickled, self.device = name, pickled, device
+    def __init__(
+        self, name: str, pickled: dict[str, bytes], device: str, threads: int | None
+    ) -> None:
+        self.name, self._pickled, self.device, self.threads = name, pickled, device, threads
         self._loaded: dict[str, Classifier] = {}
 
     def setup(self, worker: Worker) -> None:
-        self._number = worker.name if isinstance(worker.name, int) else 0
+        """The workers of a node, which Dask numbers in their names, take its GPUs in turn."""
+        self.own_device = choose_device(self.device)
+        if self.own_device == torch.device("cuda"):
+            number = re.search(r"(?:^|-)(\d+)$", str(worker.name))
+            self.own_device = torch.device(
+                "cuda", int(number[1] if number else 0) % torch.cuda.device_count()
+            )
 
     def get(self, key: str) -> Classifier:
         if key not in self._loaded:
-            device = choose_device(self.device)
-            if device.type == "cuda" and device.index is None:
-                device = torch.device("cuda", self._number % torch.cuda.device_count())
-            self._loaded[key] = _moved(pickle.loads(self._pickled[key]), device)
+            self._loaded[key] = _moved(pickle.loads(self._pickled[key]), self.own_device)
         return self._loaded[key]
 
 
@@ -58,12 +64,13 @@ def attempt(
     worker: Any = get_worker()
     models: Models = worker.plugins[plugin]
     work, budgets, keeps_images = pickle.loads(pickled)
-    if identify(models.device) != expected:
+    if identify(str(models.own_device)) != expected:
         raise RuntimeError(f"the worker {worker.name} has another device or release than the rest")
     endings: list[Ending] = []
 
     def run() -> None:
-        with repeatable_float32():
+        torch.set_num_threads(models.threads or torch.get_num_threads())
+        with repeatable_float32(models.own_device):
             outcomes = endings_of(work.outcomes(model, budgets), len(budgets), time_limit)
             for ending, keeps in zip(outcomes, keeps_images, strict=True):
                 endings.append(ending if keeps or isinstance(ending, str) else (ending[0], None))
@@ -73,7 +80,9 @@ def attempt(
     try:
         model = models.get(key)
         thread.start()
-        thread.join(time_limit)
+        done = -1
+        while thread.is_alive() and done < (done := len(endings)):  # The limit is for each unit.
+            thread.join(time_limit)
     finally:
         # A hung attack keeps the turn, so that nothing runs beside it until the worker restarts.
         hangs = thread.is_alive()

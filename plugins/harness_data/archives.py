@@ -1,6 +1,10 @@
 """Refuses an archive that would fill the memory or the disk, before unpacking any of it."""
 
+from functools import partial
+from io import BufferedIOBase
+from itertools import islice
 from pathlib import Path
+from typing import IO
 from zipfile import ZipFile
 
 from harness import InputError
@@ -8,6 +12,14 @@ from harness import InputError
 MOST_BYTES = 16 * 2**30
 MOST_RATIO = 200
 ALWAYS_FINE_BYTES = 2**30
+
+
+def read_modestly(file: BufferedIOBase | IO[bytes], path: Path) -> bytes:
+    """For a file of a public set, none of which comes near the limit."""
+    pieces = list(islice(iter(partial(file.read, 2**20), b""), 1 + ALWAYS_FINE_BYTES // 2**20))
+    if sum(map(len, pieces)) > ALWAYS_FINE_BYTES:
+        raise InputError(f"{path} would unpack to more than the limit of 1 GiB", option="root")
+    return b"".join(pieces)
 
 
 def require_modest(archive: ZipFile, path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from harness import Dataset, InputError, Split, SuitePath, describe
+from harness_data.archives import read_modestly
 from harness_data.public import fetch, first_existing, root_or_default
 
 
@@ -47,7 +48,7 @@ def _dataset(layout: _Layout, root: Path) -> Dataset:
                 return [_unpickle(found.with_name(name).read_bytes()) for name in names]
             with tarfile.open(found) as archive:
                 files = [archive.extractfile(f"{layout.folder}/{name}") for name in names]
-                return [_unpickle(file.read() if file else b"") for file in files]
+                return [_unpickle(read_modestly(file, found) if file else b"") for file in files]
         except (OSError, EOFError, KeyError, tarfile.TarError, pickle.UnpicklingError) as error:
             message = f"{root} does not hold a whole {layout.name}: {describe(error)}"
             raise InputError(message, option="root") from error

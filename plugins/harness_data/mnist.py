@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness import Dataset, InputError, Split, SuitePath
+from harness_data.archives import read_modestly
 from harness_data.public import fetch, first_existing, root_or_default
 
 GARMENTS = (
@@ -45,7 +46,8 @@ def _dataset(name: str, root: Path, class_names: tuple[str, ...]) -> Dataset:
 
 def _read_idx(path: Path) -> NDArray[np.uint8]:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            content = read_modestly(file, path)
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
         return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
     except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:

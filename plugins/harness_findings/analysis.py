@@ -51,4 +51,5 @@ def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
         yield from attack_checks.check_growth(rising)
     yield from attack_checks.check_convergence(measured)
     yield from attack_checks.check_budgets(results)
+    yield from attack_checks.check_memory(results)
     yield from attack_checks.check_rounding(results)

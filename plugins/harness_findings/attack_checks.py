@@ -86,6 +86,19 @@ def check_budgets(results: Results) -> Iterator[Finding]:
             )
 
 
+def check_memory(results: Results) -> Iterator[Finding]:
+    for trial in results.record["trials"]:
+        if any("images_at_once" in notes for notes in trial["notes"]):
+            yield Finding(
+                trial["model"],
+                trial["attack"],
+                "low-memory",
+                "note",
+                "Memory ran out, so the attack took fewer images at once. Its figure is valid, "
+                "but a run with more memory may differ a little. --fresh computes it again.",
+            )
+
+
 def check_rounding(results: Results) -> Iterator[Finding]:
     rows = results.summary[results.summary["attack"].isin(results.record["attacks"])]
     for row in rows.itertuples():

@@ -7,7 +7,7 @@ from torch import nn
 
 from harness import Data, Model
 from harness_models.normalization import Normalize
-from harness_models.small import _dense
+from harness_models.small import dense_layers
 from harness_models.training import Training, trainable
 
 # Each convolution's channels, and whether an overlapping pooling follows it.
@@ -30,7 +30,7 @@ def alexnet(data: Data, *, train: Training = GENTLE_TRAINING) -> Model:
             layers[f"pool{number}"] = nn.MaxPool2d(3, 2, padding=1)
         inputs = outputs
     inputs *= math.ceil(height / SHRINKAGE) * math.ceil(width / SHRINKAGE)
-    layers |= _dense(inputs, HIDDEN, data.classes)
+    layers |= dense_layers(inputs, HIDDEN, data.classes)
     for layer in layers.values():
         if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
             nn.init.kaiming_normal_(layer.weight)

@@ -22,7 +22,7 @@ def cnn(data: Data, *, width: PositiveInt = 16, train: Training = DEFAULT_TRAINI
         layers[f"pool{stage}"] = nn.MaxPool2d(2, ceil_mode=True)
         layers[f"relu{stage}"] = nn.ReLU()
         channels, height, across = outputs, math.ceil(height / 2), math.ceil(across / 2)
-    layers |= _dense(channels * height * across, (8 * width,), data.classes)
+    layers |= dense_layers(channels * height * across, (8 * width,), data.classes)
     return trainable(nn.Sequential(layers), data, train)
 
 
@@ -34,10 +34,12 @@ def mlp(
 ) -> Model:
     """Fully connected layers: one hidden layer, unless `hidden` lists more."""
     sizes = (hidden,) if isinstance(hidden, int) else hidden
-    return trainable(nn.Sequential(_dense(math.prod(data.shape), sizes, data.classes)), data, train)
+    return trainable(
+        nn.Sequential(dense_layers(math.prod(data.shape), sizes, data.classes)), data, train
+    )
 
 
-def _dense(inputs: int, hidden: tuple[int, ...], classes: int) -> OrderedDict[str, nn.Module]:
+def dense_layers(inputs: int, hidden: tuple[int, ...], classes: int) -> OrderedDict[str, nn.Module]:
     layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
     for number, size in enumerate(hidden, 1):
         layers[f"linear{number}"] = nn.Linear(inputs, size)

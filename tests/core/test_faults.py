@@ -119,6 +119,37 @@ def test_a_stopped_run_repeats_only_the_unit_in_flight(project, fault, status):
     project.assert_undisturbed(results)
 
 
+def test_killed_training_goes_on_from_its_last_epoch(project, monkeypatch):
+    learner = """
+import os, signal
+from pathlib import Path
+from neighbour import Net
+
+class Learner(Net):
+    steps = 0
+    def forward(self, images):
+        Learner.steps += self.training
+        for fault in Path(os.environ["FAULTS"]).glob("training.kill"):
+            if Learner.steps == 25:
+                fault.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+        Path(os.environ["FAULTS"], "steps").write_text(str(Learner.steps))
+        return super().forward(images)
+"""
+    (project.folder / "learner.py").write_text(learner)
+    images, labels = labelled(300)
+    np.savez(
+        project.folder / "data.npz", x_test=images, y_test=labels, x_train=images, y_train=labels
+    )
+    model = "models.m={use: python, factory: 'learner.py:Learner', train: {epochs: 4}}"
+    (project.folder / "training.kill").touch()
+    assert project.start("--set", model).wait(timeout=400) == -signal.SIGKILL
+    resumed = project.run(overrides=[model])
+    assert (project.folder / "steps").read_text() == "20"  # Two of four epochs of ten steps.
+    monkeypatch.setenv("HARNESS_CACHE", str(project.cache / "other"))
+    assert project.run(overrides=[model]).samples.equals(resumed.samples)
+
+
 def test_a_full_disk_then_a_truncated_file(project):
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

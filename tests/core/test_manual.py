@@ -16,7 +16,7 @@ from harness.cli import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ("first-run", "your-model", "suites", "plugins", "long-runs")
+RUNNABLE = ("first-run", "your-model", "suites", "plugins", "long-runs", "defenses", "report")
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 
 

@@ -103,6 +103,7 @@ def test_batches_shrink_when_memory_runs_out(run):
 
     attacks = ["fgsm", "torchattacks.fgsm"]
     tight = run(suite(attacks, Through(before=small_memory)))
+    assert "low-memory" in codes(tight)
     assert tight.samples["robust"].equals(run(suite(attacks)).samples["robust"])
 
 
