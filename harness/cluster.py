@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, cast
 
 import cloudpickle
+import dask.config
 import torch
 from distributed import Client, LocalCluster, as_completed
 
@@ -61,6 +62,10 @@ class Cluster:
         return cast(tuple[str, str], identity)
 
     def _start_local(self) -> Any:
+        # Dask would have each freed tensor handed back to the system, and faulted in again.
+        keep_memory = {"MALLOC_TRIM_THRESHOLD_": 2**30, "MALLOC_MMAP_THRESHOLD_": 2**25}
+        settings = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in keep_memory.items()}
+        self._resources.enter_context(dask.config.set(settings))
         cluster = LocalCluster(
             n_workers=self._workers,
             threads_per_worker=1,
