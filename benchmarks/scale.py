@@ -129,7 +129,7 @@ def features(scratch, only=()):
 
 def workers(scratch):
     write_data(scratch, 2048)
-    suite = write_suite(scratch, {"attacks": {"torchattacks.pgd": {"steps": 400}}})
+    suite = write_suite(scratch, {"attacks": {"torchattacks.pgd": {"steps": 1000}}})
     run_command(suite, "--set", "attacks={}")
     rows, tables = [], []
     for count in (1, 2):
