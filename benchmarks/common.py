@@ -10,14 +10,14 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from harness.cache import cache_folder
+from harness.components.registry import Registry
 from harness.devices import choose_device, hardware
-from harness.lineup import Lineup
+from harness.models.lineup import Lineup
 from harness.progress import Progress
-from harness.registry import Registry
-from harness.store import Store
-from harness.suite import load_suite
-from harness.suite_file import SuiteFile
+from harness.storage.cache import cache_folder
+from harness.storage.store import Store
+from harness.suite.resolved import load_suite
+from harness.suite.written import SuiteFile
 
 NETS = Path(__file__).with_name("nets.py")
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import harness
 from common import data_folder
-from harness.leaderboard import NORM_SIGNS
+from harness.output.leaderboard import NORM_SIGNS
 from harness_art.table import ART
 from harness_torchattacks.table import TORCHATTACKS
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from common import CHECKPOINTS, data_entry, load, model_entry, show, timed
 from harness import NORMS, Classifier, Task, decide
-from harness.judge import admit
+from harness.attacks.judge import admit
 from harness_strongest.strongest import strongest
 
 CHUNK = 256

@@ -12,11 +12,11 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cache import describe_cache, prune
+from harness.authoring.scaffolding import new_plugin, new_suite
+from harness.components.registry import KINDS, Registry
 from harness.errors import InputError, describe
-from harness.registry import KINDS, Registry
-from harness.scaffolding import new_plugin, new_suite
-from harness.shipped import shipped_suites
+from harness.storage.cache import describe_cache, prune
+from harness.suite.shipped import shipped_suites
 
 app = typer.Typer(
     help="How robust are these image classifiers, and can you believe the number?",
@@ -93,7 +93,7 @@ def run(
             workers=workers,
             scheduler=scheduler,
         )
-        from harness.terminal import show_results
+        from harness.output.terminal import show_results
 
         show_results(results)
     raise typer.Exit(results.exit_status)
@@ -117,7 +117,7 @@ def list_components(
     with _exit_statuses(debug=False):
         registry = Registry()
         if name:
-            from harness.schema import describe_component
+            from harness.authoring.schema import describe_component
 
             typer.echo(describe_component(registry, name))
             return
@@ -159,7 +159,7 @@ def diff(
 def schema() -> None:
     """Print the JSON Schema of suites, which gives editors completion."""
     with _exit_statuses(debug=False):
-        from harness.schema import suite_schema
+        from harness.authoring.schema import suite_schema
 
         typer.echo(json.dumps(suite_schema(Registry()), indent=1))
 

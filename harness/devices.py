@@ -1,16 +1,14 @@
 """Fixed rules for what suits a device. Nothing here looks at a clock."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from harness.errors import InputError, unknown
-
-Result = TypeVar("Result")
 
 # On a CPU the largest activation of a batch should stay in cache; on a GPU, only in memory.
 ACTIVATION_BYTES = {"cpu": 2**22, "cuda": 2**28}
@@ -36,25 +34,13 @@ def steps_between_checks(device: torch.device) -> int:
     return 1 if device.type == "cpu" else 4
 
 
-def in_batches(work: Callable[[Tensor], Result], items: Tensor, size: int) -> list[Result]:
-    """`work` on each batch of `items`. The batches are halved whenever memory runs out."""
-    results: list[Result] = []
-    start = 0
-    while start < len(items) or not results:
-        batch = items[start : start + size]
-        try:
-            results.append(work(batch))
-            start += size
-        except (MemoryError, RuntimeError) as error:
-            if len(batch) <= 1 or not is_out_of_memory(error):
-                raise
-            size = len(batch) // 2
-    return results
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    worded = "out of memory" in str(error) or "can't allocate memory" in str(error)
-    return worded or isinstance(error, MemoryError | torch.OutOfMemoryError)
+def copy_where(chosen: Tensor, source: Tensor, target: Tensor) -> None:
+    """Copies the `chosen` images into `target`, without asking a GPU which ones they are."""
+    if target.is_cpu:  # Where few are chosen, this skips most of the memory.
+        rows = chosen.nonzero()[:, 0]
+        target.index_copy_(0, rows, source.index_select(0, rows))
+    else:
+        torch.where(chosen.view(-1, 1, 1, 1), source, target, out=target)
 
 
 def batch_size(device: torch.device, bytes_per_image: int) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from harness.registry import Registry
-from harness.results import Results
+from harness.components.registry import Registry
+from harness.output.results import Results
 from harness.runner import run
 
 

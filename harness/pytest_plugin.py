@@ -13,7 +13,7 @@ def attack_contract(request: pytest.FixtureRequest) -> Callable[..., None]:
     """`attack_contract(name_or_function, **options)` runs once for each check."""
 
     def check(attack: str | Callable[..., Any], /, **options: Any) -> None:
-        from harness.contract import Contract
+        from harness.authoring.contract import Contract
 
         getattr(Contract(attack, options), request.param)()
 

@@ -5,24 +5,26 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness.assembly import assemble
-from harness.cache import cache_folder
+from harness.components.extras import require
+from harness.components.registry import Registry
 from harness.devices import choose_device, kind_of, repeatable_float32
 from harness.errors import InputError
-from harness.execution import Ledger, execute, recall
-from harness.extras import require
-from harness.forecast import Forecast, forecast
-from harness.lineup import Lineup
-from harness.output import publish, require_writable, staging, write_record, write_results
-from harness.plan import Plan, outline
+from harness.execution.dispatch import Ledger, execute, recall
+from harness.memory import reusing_freed_memory
+from harness.models.lineup import Lineup
+from harness.output.publishing import publish, require_writable, staging
+from harness.output.rendering import render
+from harness.output.results import Results
+from harness.output.writing import write_record, write_results
+from harness.planning.forecast import Forecast, forecast
+from harness.planning.plan import Plan, outline
+from harness.planning.units import Bench
 from harness.progress import Progress
-from harness.registry import Registry
-from harness.rendering import render
-from harness.results import Results
-from harness.store import Store
-from harness.suite import Suite, load_suite
-from harness.suite_file import Overrides, SuiteFile, SuiteSource
-from harness.units import Bench
+from harness.storage.cache import cache_folder
+from harness.storage.store import Store
+from harness.suite.resolved import Suite, load_suite
+from harness.suite.written import Overrides, SuiteFile, SuiteSource
+from harness.tables.assembly import assemble
 
 
 def check(
@@ -66,10 +68,11 @@ def run(
         raise InputError("expected either a number of workers from 1, or a scheduler")
     store, shown, time_limit = Store(cache_folder()), Progress(progress), loaded.header.time_limit
     with repeatable_float32(choose_device(device)), ExitStack() as resources:
+        resources.enter_context(reusing_freed_memory())
         lineup, cluster = _checked(loaded, device), None
         if workers > 1 or scheduler:
             require("distributed", "distributed>=2024.8")
-            from harness.cluster import Cluster
+            from harness.execution.cluster import Cluster
 
             cluster = Cluster(workers, scheduler, device, time_limit, resources)
         lineup.train(store, shown)

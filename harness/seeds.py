@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from harness.fingerprint import digest
+from harness.storage.fingerprint import digest
 
 
 def derive_seed(*parts: object) -> int:

@@ -13,3 +13,7 @@ def eps_text(eps: float) -> str:
     if eps != round(eps, 4) and math.isclose(levels, round(levels, 1), abs_tol=1e-9):
         return f"{levels:.4g}/255"
     return f"{eps:.6g}"
+
+
+def measure_name(targeted: bool) -> str:
+    return "resisted target" if targeted else "robust accuracy"

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from harness import Task, import_library
+from harness import Task, are_probabilities, import_library
 
 
 def evasion() -> Any:
@@ -36,8 +36,7 @@ def probabilities(task: Task) -> nn.Module:
 
 
 def _gives_probabilities(task: Task) -> bool:
-    outputs = task.model.predict(task.images[:8])
-    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all())
+    return are_probabilities(task.model.predict(task.images[:8]))
 
 
 def build(name: str, task: Task, arguments: dict[str, Any], model: nn.Module | None = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness import Results, Section, Table, eps_text
+from harness import Results, Section, Table, eps_text, measure_name
 
 MOST_CLASSES = 16
 
@@ -91,7 +91,7 @@ def classes(results: Results) -> Iterator[Section]:
     blocks: list[str | Table] = [text]
     threats = results.record["suite"]["threats"]
     for title, view, each in _views(rows, rows):
-        measure = "resisted target" if threats[view["threat"]]["target"] else "robust accuracy"
+        measure = measure_name(bool(threats[view["threat"]]["target"]))
         worst = _worst_classes(each[each["worst"]], measure)
         formats = dict.fromkeys((measure, "clean accuracy"), ".1%")
         blocks.append(Table(f"The worst class, {title}", worst, formats, **view))

@@ -61,7 +61,7 @@ def _placing_matrices(length: int, scales: Tensor) -> Tensor:
     """For each image, bilinear resizing and zero padding along one axis as one matrix."""
     sizes = (scales * length).round().clamp(min=1)
     starts = (torch.rand_like(scales) * (length - sizes + 1)).floor()
-    pixels = torch.arange(length).to(scales)
+    pixels = torch.arange(length, dtype=scales.dtype, device=scales.device)
     places = pixels - starts
     sources = ((places + 0.5) * length / sizes - 0.5).clamp(0, length - 1)
     sources = sources.masked_fill((places < 0) | (places >= sizes), -1)

@@ -33,13 +33,15 @@ def gaussian_blur(
 
 
 def _blurred(images: Tensor, *, sigma: float) -> Tensor:
-    down, across = (_blur_matrix(length, sigma).to(images) for length in images.shape[2:])
+    matrices = (_blur_matrix(length, sigma, images.device) for length in images.shape[2:])
+    down, across = (each.to(images.dtype) for each in matrices)
     return down @ (images @ across.T)
 
 
 @cache
-def _blur_matrix(length: int, sigma: float) -> Tensor:
-    return torch.from_numpy(gaussian_filter1d(np.eye(length, dtype=np.float32), sigma, axis=0))
+def _blur_matrix(length: int, sigma: float, device: torch.device) -> Tensor:
+    blurred = gaussian_filter1d(np.eye(length, dtype=np.float32), sigma, axis=0)
+    return torch.tensor(blurred, device=device)
 
 
 def _median(images: Tensor, *, size: int) -> Tensor:

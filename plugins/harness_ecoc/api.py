@@ -3,7 +3,7 @@
 from harness_ecoc.bit_attack import flip_bits
 from harness_ecoc.codebooks import hadamard
 from harness_ecoc.decoder import Ecoc, probabilities
-from harness_ecoc.logits import Logits, are_probabilities
+from harness_ecoc.logits import Logits
 from harness_ecoc.ray import onto_boundary
 from harness_ecoc.solver import Settings
 
@@ -11,7 +11,6 @@ __all__ = [
     "Ecoc",
     "Logits",
     "Settings",
-    "are_probabilities",
     "flip_bits",
     "hadamard",
     "onto_boundary",

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness import NORMS, Classifier, InputError, Steering, Task, attack, margin
+from harness import NORMS, Classifier, InputError, Steering, Task, attack, keeping_modes, margin
 from harness_ecoc.codebooks import as_signs
 from harness_ecoc.logits import Logits
 from harness_ecoc.solver import PAPER, Decay, Problem, Settings, solve
@@ -77,8 +77,7 @@ def flip_bits(
     images = images.detach().float()
     given = torch.as_tensor(target_bits).float().numpy(force=True)
     words = torch.from_numpy(as_signs(given, "target_bits")).to(images.device)
-    modes = {part: part.training for part in network.modules()}
-    try:
+    with keeping_modes(network):
         # As a layer, because a classifier's one logit would be read as two classes.
         model = Classifier.of(nn.Sequential(network), images).at("0")
         labels = model.predict(images[:1]).shape[1]
@@ -88,9 +87,6 @@ def flip_bits(
                 f"or ({len(images)}, {labels}), found {tuple(words.shape)}"
             )
         return solve(_multi_label(model, images, words.expand(len(images), -1)), settings)
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 def _multi_label(model: Classifier, images: Tensor, words: Tensor) -> Problem:

@@ -43,7 +43,3 @@ class Logits:
         closeness = (logits @ self.ecoc.codebook.T if self.ecoc else logits).nan_to_num(lowest)
         closeness = closeness.scatter(1, labels[:, None], -torch.inf)
         return closeness.topk(min(count, closeness.shape[1] - 1)).indices
-
-
-def are_probabilities(outputs: Tensor) -> bool:
-    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all())

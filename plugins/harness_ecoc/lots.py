@@ -46,12 +46,15 @@ def lots(
 
     found, images = task.images.clone(), task.images
     rows = torch.arange(len(found), device=found.device)
-    for _ in range(steps + 1):
+    for step in range(steps + 1):
         features, gradient = steering.gradient(images, loss, places[rows])
         outputs = logits.decode(features) if whole is None else whole(images)
-        done = margin(outputs, task.targets[rows], targeted=True) > 0
-        if done.any():
-            done[done.clone()] = task.confirmed(images[done], rows[done])
+        crossed = margin(outputs, task.targets[rows], targeted=True) > 0
+        checks = step % steering.steps_between_checks == 0 or step == steps
+        if not checks:
+            gradient = gradient * ~crossed.view(-1, 1, 1, 1)  # They wait where they are.
+        elif crossed.any():
+            done = crossed.masked_scatter(crossed, task.confirmed(images[crossed], rows[crossed]))
             found[rows[done]] = images[done]
             rows, images, gradient = rows[~done], images[~done], gradient[~done]
         if not len(rows):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from harness import Classifier, ProbeTask
+from harness import Classifier, ProbeTask, are_probabilities
 from harness_ecoc.decoder import Ecoc, probabilities
-from harness_ecoc.logits import Logits, are_probabilities
+from harness_ecoc.logits import Logits
 
 
 def before_and_after(task: ProbeTask) -> dict[str, Tensor]:

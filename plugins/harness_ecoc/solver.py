@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 import pydantic
 import torch
 from torch import Tensor
 
-from harness import NORMS, Steering
+from harness import NORMS, Steering, copy_where
 from harness_ecoc.ray import Accepts, onto_boundary
 
 CHECKS_PER_ROUND = 10
@@ -90,6 +90,42 @@ def penalty(lead: Tensor, confidence: float) -> Tensor:
     return (confidence - lead).clamp(min=0)
 
 
+@dataclass
+class _Round:
+    """Where the rows that are still in a round stand."""
+
+    rows: Tensor
+    weights: Tensor
+    clean: Tensor
+    images: Tensor
+    # Adam's rate and moments.
+    rates: Tensor
+    mean: Tensor
+    square: Tensor
+    # The smallest success of this round, with its size, and the lowest loss.
+    best: Tensor
+    smallest: Tensor
+    lowest: Tensor
+
+    @classmethod
+    def start(cls, rows: Tensor, weights: Tensor, clean: Tensor, step_size: float) -> Self:
+        return cls(
+            rows=rows,
+            weights=weights,
+            clean=clean,
+            images=clean.clone(),
+            rates=torch.full_like(weights, step_size),
+            mean=torch.zeros_like(clean),
+            square=torch.zeros_like(clean),
+            best=clean.clone(),
+            smallest=torch.full_like(weights, math.inf),
+            lowest=torch.full_like(weights, math.inf),
+        )
+
+    def only(self, kept: Tensor) -> Self:
+        return type(self)(*(each[kept] for each in vars(self).values()))
+
+
 class _Search:
     """The rounds of one batch. `best` and `smallest` hold each row's smallest success so far."""
 
@@ -104,42 +140,45 @@ class _Search:
         for _ in range(self.settings.rounds):
             weights, low, high = next_weights(weights, self._round(rows, weights)[rows], low, high)
 
-    def _loss(self, outputs: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-        return weights * penalty(self.problem.lead(outputs, rows), self.settings.confidence)
-
     def _round(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Adam from δ = 0. Returns, for all of the problem's images, whether it succeeded."""
-        problem, settings = self.problem, self.settings
-        clean, succeeded = problem.images[rows], torch.zeros_like(self.smallest, dtype=torch.bool)
-        images, mean, square = clean.clone(), torch.zeros_like(clean), torch.zeros_like(clean)
-        lowest = lowest_before = torch.full_like(weights, math.inf)
-        rates, record = torch.full_like(weights, settings.step_size), self.smallest.square()
-        for step in range(1, settings.steps + 1):
-            outputs, gradient = self.steering.gradient(images, self._loss, rows, weights)
-            delta, success = images - clean, problem.won(outputs, rows)
-            size, lead = NORMS["l2"].size(delta), problem.lead(outputs, rows)
-            if settings.confidence:
-                success &= lead >= settings.confidence
-            self._keep(images, rows, size.masked_fill(~success, math.inf))
-            succeeded[rows] |= success
-            lowest = lowest.minimum(size.square() + weights * penalty(lead, settings.confidence))
-            rates = torch.where(success, rates * settings.step_decay, rates)
-            update = _adam(gradient.add_(delta, alpha=2), mean, square, step)
-            images.addcmul_(update, rates.view(-1, 1, 1, 1)).clamp_(0, 1)
-            if settings.stop_early and step % math.ceil(settings.steps / CHECKS_PER_ROUND) == 0:
-                going = _promising(lowest, lowest_before, succeeded[rows], record[rows])
-                state = rows, weights, rates, clean, images, mean, square, lowest
-                rows, weights, rates, clean, images, mean, square, lowest = (
-                    each[going] for each in state
-                )
-                lowest_before = lowest
-                if not len(rows):
-                    break
+        settings, record = self.settings, self.smallest.square()
+        now = _Round.start(rows, weights, self.problem.images[rows], settings.step_size)
+        succeeded, lowest_before = torch.zeros_like(record, dtype=torch.bool), now.lowest
+        stretch = math.ceil(settings.steps / CHECKS_PER_ROUND)
+        for first in range(1, settings.steps + 1, stretch):
+            for step in range(first, min(first + stretch, settings.steps + 1)):
+                self._step(now, step)
+            succeeded[now.rows] = now.smallest.isfinite()
+            better = (now.smallest < self.smallest[now.rows]).nonzero()[:, 0]
+            improved = now.rows[better]
+            self.best[improved], self.smallest[improved] = now.best[better], now.smallest[better]
+            if settings.stop_early:
+                won = succeeded[now.rows]
+                now = now.only(_promising(now.lowest, lowest_before, won, record[now.rows]))
+                lowest_before = now.lowest
+            if not len(now.rows):
+                break
         return succeeded
 
-    def _keep(self, images: Tensor, rows: Tensor, sizes: Tensor) -> None:
-        if len(better := (sizes < self.smallest[rows]).nonzero()[:, 0]):
-            self.best[rows[better]], self.smallest[rows[better]] = images[better], sizes[better]
+    def _step(self, now: _Round, step: int) -> None:
+        problem, settings = self.problem, self.settings
+        outputs, gradient = self.steering.gradient(now.images, self._loss, now.rows, now.weights)
+        delta, success = now.images - now.clean, problem.won(outputs, now.rows)
+        size, lead = NORMS["l2"].size(delta), problem.lead(outputs, now.rows)
+        if settings.confidence:
+            success &= lead >= settings.confidence
+        better = success & (size < now.smallest)
+        copy_where(better, now.images, now.best)
+        now.smallest = torch.where(better, size, now.smallest)
+        loss = size.square() + now.weights * penalty(lead, settings.confidence)
+        now.lowest = now.lowest.minimum(loss)
+        now.rates = torch.where(success, now.rates * settings.step_decay, now.rates)
+        update = _adam(gradient.add_(delta, alpha=2), now.mean, now.square, step)
+        now.images.addcmul_(update, now.rates.view(-1, 1, 1, 1)).clamp_(0, 1)
+
+    def _loss(self, outputs: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        return weights * penalty(self.problem.lead(outputs, rows), self.settings.confidence)
 
 
 def _promising(loss: Tensor, loss_before: Tensor, succeeded: Tensor, record: Tensor) -> Tensor:

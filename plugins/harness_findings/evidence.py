@@ -12,6 +12,11 @@ from harness import WORST_CASE, Results, eps_text
 
 Scores = NDArray[np.float64]
 
+# What an attack notes when it found scores behind the model's output.
+LOOKS_INSIDE = {"bridge", "hidden-logits", "saturated", "straight-through", "transfer"}
+# What it notes when the model's own gradient would not do.
+DETOURS = LOOKS_INSIDE | {"probabilities", "random"}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -62,6 +67,10 @@ def cases(results: Results) -> list[Case]:
             left = found[key].transferred
             left[row.source] = min(row.robust_accuracy, left.get(row.source, 1))
     return list(found.values())
+
+
+def adaptations(notes: Iterable[dict[str, Any]]) -> set[str]:
+    return {change["code"] for each in notes for change in each.get("adaptations", ())}
 
 
 def beats(winner: Scores, loser: Scores, by: float) -> bool:

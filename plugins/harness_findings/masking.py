@@ -4,23 +4,13 @@ from collections.abc import Iterator
 
 from harness import WORST_CASE, Finding, Measured, Trial
 from harness_findings.attack_checks import still_gains
-from harness_findings.evidence import Case, beats
+from harness_findings.evidence import DETOURS, Case, adaptations, beats
 
 # Random search beats PGD by up to 8 points on honestly robust MNIST models.
 MASKING_GAP = 0.1
 ONE_STEP_GAP = 0.05
 WEAK_GAP = 0.2
 MANY_STEPS = 5
-# What an attack notes when the model's own gradient would not do.
-DETOURS = {
-    "bridge",
-    "hidden-logits",
-    "probabilities",
-    "random",
-    "saturated",
-    "straight-through",
-    "transfer",
-}
 
 
 def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -> Iterator[Finding]:
@@ -103,7 +93,5 @@ def _went_around_gradient(case: Case, attack: str) -> bool:
         for stage, count in each.get("broken_by", {}).items()
         if stage in each.get("gradient_free_stages", ())
     )
-    adapted = any(
-        change["code"] in DETOURS for each in notes for change in each.get("adaptations", ())
-    )
+    adapted = bool(adaptations(notes) & DETOURS)
     return adapted or without_gradient >= MASKING_GAP * len(case.scores[attack])

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from harness import Arrays, Finding, Results
+from harness import NO_STRONG_ATTACK, Arrays, Finding, Results
+from harness_findings.evidence import LOOKS_INSIDE, adaptations
 
 # On a sound model no image has a zero gradient, and a step along it rarely loses ground.
 SUSPICIOUS_SHARE = 0.3
@@ -49,7 +50,7 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
         yield Finding(
             model,
             "",
-            "no-strong-attack",
+            NO_STRONG_ATTACK,
             "warning",
             f"No strong attack ran under {', '.join(rows.loc[unproven, 'threat'].unique())}, so "
             "the figure is only an upper bound on robustness. Add `strongest` to the attacks.",
@@ -116,13 +117,8 @@ def _check_gradient(
 
 
 def _saw_inside(results: Results, model: str) -> bool:
-    return any(
-        change["code"] in ("hidden-logits", "saturated", "straight-through", "transfer", "bridge")
-        for trial in results.record["trials"]
-        if trial["model"] == model
-        for notes in trial["notes"]
-        for change in notes.get("adaptations", ())
-    )
+    trials = (trial for trial in results.record["trials"] if trial["model"] == model)
+    return any(adaptations(trial["notes"]) & LOOKS_INSIDE for trial in trials)
 
 
 def gradient_fault(results: Results, model: str, probed: Arrays | None) -> str | None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from harness import NORMS, ProbeTask, decide, margin
+from harness import NORMS, ProbeTask, are_probabilities, decide, margin
 
 PROBED_IMAGES = 64
 CONTINUED_IMAGES = 128
@@ -25,7 +25,7 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
     model, images = task.model, task.images[_few(task, PROBED_IMAGES)]
     outputs = model.predict(images)
     found = {
-        "probabilities": (outputs.amin(1) >= 0) & ((outputs.sum(1) - 1).abs() < 1e-3),
+        "probabilities": torch.tensor([are_probabilities(outputs)]),
         "log_probabilities": outputs.logsumexp(1).abs() < 1e-4,
         "decision": decide(outputs),
         "label": task.labels[: len(images)],

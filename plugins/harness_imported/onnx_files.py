@@ -10,7 +10,7 @@ from torch import Tensor
 from harness import Data, ExistingPath, InputError, Model, Number, require, unknown
 from harness_imported.arrays import Layout, WithoutGradient, as_rows, flattened
 from harness_imported.loading import loading
-from harness_imported.shapes import in_batches, require_shape
+from harness_imported.shapes import in_accepted_batches, require_shape
 from harness_models.api import Normalization, normalizer
 
 FLOATS = {
@@ -47,7 +47,7 @@ def onnx_model(
     def outputs(images: Tensor) -> Tensor:
         arranged = _arranged(images, image_shape, layout)
         require_shape(arranged.shape[1:], image_shape)
-        return in_batches(one_batch, arranged, fixed or 1, fixed)
+        return in_accepted_batches(one_batch, arranged, fixed or 1, fixed)
 
     white = scale or (255 if element == BYTES else 1)
     return Model(WithoutGradient(outputs, white), normalizer(normalize, data))

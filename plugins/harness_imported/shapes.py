@@ -21,7 +21,7 @@ def require_shape(found: Sequence[int], expected: Sequence[object]) -> None:
         )
 
 
-def in_batches(
+def in_accepted_batches(
     model: Callable[[Tensor], Tensor], images: Tensor, least: int, most: int | None
 ) -> Tensor:
     """Splits batches that are too large, and fills those that are too small with copies."""

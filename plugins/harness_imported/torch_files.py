@@ -9,7 +9,7 @@ from torch.export.passes import move_to_device_pass
 
 from harness import Classifier, Data, ExistingPath, InputError, Model
 from harness_imported.loading import loading
-from harness_imported.shapes import in_batches, require_shape
+from harness_imported.shapes import in_accepted_batches, require_shape
 from harness_models.api import Normalization, normalizer
 
 
@@ -70,7 +70,7 @@ class Exported(Loaded):
     def forward(self, images: Tensor) -> Tensor:
         require_shape(images.shape[1:], self.image_shape)
         as_rows = Classifier(self.program, device=images.device)
-        return in_batches(as_rows, images, self.least, self.most)
+        return in_accepted_batches(as_rows, images, self.least, self.most)
 
 
 def _batch_range(batch: Any, program: torch.export.ExportedProgram) -> tuple[int, int | None]:

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from harness import Classifier, InputError
-from harness_ecoc.api import Logits, are_probabilities
+from harness import Classifier, InputError, are_probabilities
+from harness_ecoc.api import Logits
 
 # The width of tanh, in typical bit logits. Any narrower, and too few bits have a gradient.
 WIDEST_TANH, NARROWEST_TANH = 1.25, 0.125

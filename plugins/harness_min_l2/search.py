@@ -123,7 +123,7 @@ class _Search:
 
         That smooths the creases of a ReLU network, in which an exact gradient gets caught.
         """
-        noise = torch.empty_like(walk.clean)
+        noise = torch.empty_like(walk.clean[:1])  # The walks are apart, so they can share it.
         for count in range(steps):
             done = count / max(1, steps - 1)
             left = (1 + math.cos(math.pi * done)) / 2

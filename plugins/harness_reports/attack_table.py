@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from harness import WORST_CASE, Results, Section, Table, eps_text
+from harness import WORST_CASE, Results, Section, Table, eps_text, measure_name
 
 FORMATS = {
-    **dict.fromkeys(("robust accuracy", "resisted target", "success"), ".1%"),
+    **dict.fromkeys((measure_name(False), measure_name(True), "success"), ".1%"),
     **{"median distance": ".3g", "PSNR": ".1f", "forward": ",.0f", "backward": ",.0f"},
     "seconds": ",.2f",
 }
@@ -40,7 +40,7 @@ def _columns(rows: pd.DataFrame) -> pd.DataFrame:
     shown = {
         "model": rows["model"],
         "attack": rows["attack"],
-        "resisted target" if rows["targeted"].any() else "robust accuracy": rows["robust_accuracy"],
+        measure_name(rows["targeted"].any()): rows["robust_accuracy"],
         "success": rows["success_rate"],
         "median distance": rows["median_distance"],
         "PSNR": rows["mean_psnr"],

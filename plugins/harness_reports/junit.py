@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from harness import Expectation, Results, Section, eps_text, percent
+from harness import Expectation, Results, Section, eps_text, measure_name, percent
 
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -46,9 +46,8 @@ def _cases(results: Results) -> Iterator[Case]:
         misses = "; ".join(each.misses(results.summary))
         yield Case("expect", name, "failure" if misses else "system-out", misses or "met")
     for row in results.headline.itertuples():
-        measure = "resisted target" if row.targeted else "robust accuracy"
         outcome = {"ok": "system-out", "failed": "error", "skipped": "skipped"}[row.status]
-        text = row.reason or f"{measure} {percent(row.robust_accuracy)}"
+        text = row.reason or f"{measure_name(row.targeted)} {percent(row.robust_accuracy)}"
         yield Case(row.model, f"{row.threat} {eps_text(row.eps)}", outcome, text)
     failures = "\n".join(results.record["failures"])
     yield Case("run", "every unit finished", "error" if failures else "system-out", failures)

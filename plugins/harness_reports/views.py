@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from harness import Board, Results, Score, Standing, eps_text, leaderboards
+from harness import NO_STRONG_ATTACK, Board, Results, Score, Standing, eps_text, leaderboards
 
 MOST_BUDGETS = 20
 # The page opens at the largest budget at which some model still holds this share of the images.
 STILL_STANDING = 1 / 3
-NO_STRONG_ATTACK = "no-strong-attack"
 MOST_NAMED = 3
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from harness import Task
+from harness import Task, copy_where
 from harness_strongest.budget import Budget
 from harness_strongest.guides import Guide
 from harness_strongest.scores import HUGE, Scores
@@ -70,7 +70,7 @@ def ascend(
             continue
 
         margins = guide.scores.margin(outputs, goals, task.targeted)
-        best = torch.where((margins >= best_margins).view(-1, 1, 1, 1), sample, best)
+        copy_where(margins >= best_margins, sample, best)
         best_margins = best_margins.maximum(margins)
         if index % steering.steps_between_checks == 0 and (won := margins > 0).any():
             standings.claim(rows[won], sample[won])

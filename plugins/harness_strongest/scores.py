@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from harness import Classifier, margin, seeded
+from harness import Classifier, are_probabilities, margin, seeded
 from harness_strongest.relaxed import Call, Relaxation, relaxed
 
 # Stands for an infinite score, with room left for sums and differences.
@@ -51,8 +51,8 @@ class Scores:
         candidates = [call for call, values in seen.items() if _follows(outputs, values)]
         tap = next(filter(decides, candidates[-LAST_CANDIDATES:]), None)
         if tap and not seen[tap].equal(outputs):
-            return cls(tap, _are_probabilities(seen[tap]))
-        return cls(None, _are_probabilities(outputs))
+            return cls(tap, are_probabilities(seen[tap]))
+        return cls(None, are_probabilities(outputs))
 
     def __call__(self, outputs: Tensor) -> Tensor:
         scores = outputs.clamp(min=1e-37).log() if self.takes_log else outputs
@@ -68,7 +68,3 @@ def _follows(outputs: Tensor, scores: Tensor) -> bool:
     """Whether no class with a lower score has a higher output, and some output differs."""
     rises = outputs.nan_to_num(0, HUGE, -HUGE).gather(1, scores.argsort(dim=1, stable=True)).diff()
     return bool((rises >= 0).all() and (rises > 0).any())
-
-
-def _are_probabilities(values: Tensor) -> bool:
-    return bool((values >= 0).all() and ((values.sum(1) - 1).abs() < 1e-3).all())

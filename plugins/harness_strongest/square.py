@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness import Task, attack
+from harness import Task, attack, copy_where
 from harness_strongest.budget import Budget
 from harness_strongest.guides import Gauge, probes_for
 from harness_strongest.standings import Standings
@@ -43,10 +43,10 @@ def search(standings: Standings, rows: Tensor, steps: int, area: float = 0.8) ->
     for index, corner in enumerate(corners):
         share = area / 2 ** bisect.bisect_left(HALVINGS, index * 10_000 / steps)
         side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
-        candidates = propose(task, budget, best, side, corner) if index else best
+        candidates = propose(task, budget, best, side, corner) if index else best.clone()
         margins = gauge.scores.margin(gauge.outputs(candidates), goals, task.targeted)
         # A tie is accepted, so that the search can cross a plateau.
-        best = torch.where((margins >= best_margins).view(-1, 1, 1, 1), candidates, best)
+        copy_where(margins >= best_margins, candidates, best)
         best_margins = best_margins.maximum(margins)
         if index % gauge.steering.steps_between_checks == 0 and (won := best_margins >= 0).any():
             standings.claim(rows[won], best[won])

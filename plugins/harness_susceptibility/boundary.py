@@ -16,7 +16,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from harness import NORMS, Steering, Threat, derive_seed
+from harness import NORMS, Steering, Threat, are_probabilities, derive_seed
 from harness_susceptibility.contract import Distances, measure
 from harness_susceptibility.survey import Survey
 
@@ -69,7 +69,7 @@ def boundary(survey: Survey, threat: Threat, *, rivals: PositiveInt = 9) -> Iter
 
 def _scorer(outputs: Tensor) -> Scorer:
     """Turns outputs into finite, centred logits, even if they are probabilities."""
-    probabilities = bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 0.02).all())
+    probabilities = are_probabilities(outputs)
     finite = outputs[outputs.isfinite()]
     low, high = map(float, finite.aminmax())
 

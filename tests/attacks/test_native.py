@@ -57,7 +57,7 @@ def test_checking_rarely_as_on_a_gpu_finds_the_same(monkeypatch):
     task = Task(Classifier.of(linear(), images), images, labels, eps=0.01)
     torch.manual_seed(0)
     often = task.confirmed(pgd(task, random_start=False))
-    monkeypatch.setattr("harness.steering.steps_between_checks", lambda device: 4)
+    monkeypatch.setattr("harness.attacks.steering.steps_between_checks", lambda device: 4)
     assert torch.equal(task.confirmed(pgd(task, random_start=False)), often)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from harness.cache import describe_cache, prune
-from harness.fingerprint import code_digest
+from harness.storage.cache import describe_cache, prune
+from harness.storage.fingerprint import code_digest
 from toys import labelled, linear, row
 
 NETS = """
@@ -93,7 +93,9 @@ def other_images(project):
         lambda project, _: rewrite(project / "layers.py", "7", "8"),
         lambda project, _: other_images(project),
         lambda _, patch: patch.setenv("TOY_ROLL", "1"),
-        lambda _, patch: patch.setattr("harness.units.core_digest", lambda: "another release"),
+        lambda _, patch: patch.setattr(
+            "harness.planning.units.core_digest", lambda: "another release"
+        ),
     ],
     ids=["weights", "imported file", "data", "behaviour", "release"],
 )
@@ -133,7 +135,7 @@ def test_options_and_library_releases_count(run, project, monkeypatch):
     path, pgd = project / "suite.yaml", "attacks={pgd: {use: art.pgd, max_iter: %d}}"
     run(path, overrides=[pgd % 2])
     assert computed(run(path, overrides=[pgd % 3])) == 3
-    monkeypatch.setattr("harness.units.library_digest", lambda module: "newer")
+    monkeypatch.setattr("harness.planning.units.library_digest", lambda module: "newer")
     assert computed(run(path, overrides=[pgd % 3])) == 3
 
 

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from harness.cli import app
-from harness.shipped import shipped_suites
+from harness.suite.shipped import shipped_suites
 
 SUITE = """\
 plugins: [mine.py]

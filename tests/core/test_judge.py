@@ -8,7 +8,7 @@ import torch
 from scipy import optimize, stats
 
 from harness import NORMS, Classifier, decide, interval
-from harness.judge import Rejected, admit, confirm
+from harness.attacks.judge import Rejected, admit, confirm
 
 ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
 

@@ -14,11 +14,11 @@ import pytest
 import torch
 
 import harness
-from harness.contract import Contract
-from harness.hookspecs import Hooks
+from harness.authoring.contract import Contract
+from harness.authoring.scaffolding import new_plugin
+from harness.components.hookspecs import Hooks
+from harness.components.registry import Registry
 from harness.pytest_plugin import CHECKS
-from harness.registry import Registry
-from harness.scaffolding import new_plugin
 from toys import plugin, row, suite
 
 ROOT = Path(__file__).parents[2]
@@ -93,7 +93,9 @@ app(["run", "quickstart"])
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_it_installs_from_a_git_url(tmp_path):
     install(f"git+{ROOT.as_uri()}", into=tmp_path / "site")
-    program = "from harness.shipped import shipped_suites; print(shipped_suites()['quickstart'])"
+    program = (
+        "from harness.suite.shipped import shipped_suites; print(shipped_suites()['quickstart'])"
+    )
     assert str(tmp_path) in python("-c", program, cwd=tmp_path, path=tmp_path / "site")
 
 

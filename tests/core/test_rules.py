@@ -276,7 +276,7 @@ class TestReportsArePure:
         assert (folder / "report.html").read_bytes() == page
 
     def test_past_the_size_limit_only_the_gallery_keeps_images(self, run, monkeypatch, empty_cache):
-        monkeypatch.setattr("harness.plan.KEPT_IMAGE_BYTES", 1000)
+        monkeypatch.setattr("harness.planning.plan.KEPT_IMAGE_BYTES", 1000)
         results = run(suite(data=labelled(600)))
         assert len(results.adversarial_images(results.trials[0])) == 32
         holding = [

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from harness import LAST_HIDDEN, Classifier, InputError, Steering, seeded
-from harness.speedups import ThinStridedConv
+from harness.attacks.speedups import ThinStridedConv
 from nets import ResNet, ResNet2b
 
 
@@ -79,13 +79,13 @@ def test_bfloat16_is_used_only_where_it_pays_and_agrees(images, monkeypatch):
     sensitive = dense(128)
     sensitive[1].bias.data += 1000
     sensitive[2].bias.data -= 1000 * sensitive[2].weight.data.sum(1)
-    monkeypatch.setattr("harness.steering.has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr("harness.attacks.steering.has_fast_bfloat16", lambda device: True)
     assert list(map(precision, (dense(128), dense(8), sensitive))) == [
         "bfloat16",
         "float32",
         "float32",
     ]
-    monkeypatch.setattr("harness.steering.has_fast_bfloat16", lambda device: False)
+    monkeypatch.setattr("harness.attacks.steering.has_fast_bfloat16", lambda device: False)
     assert precision(dense(128)) == "float32"
 
 

@@ -8,9 +8,9 @@ import pytest
 from ruamel.yaml import YAML
 
 import harness
-from harness.registry import Registry
-from harness.suite import load_suite
-from harness.suite_file import SuiteFile
+from harness.components.registry import Registry
+from harness.suite.resolved import load_suite
+from harness.suite.written import SuiteFile
 
 CLEAN = """\
 name: small

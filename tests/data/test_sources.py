@@ -7,10 +7,11 @@ from PIL import Image
 from torchvision import transforms
 
 from harness import InputError, Resize, Split, as_pixels
-from harness.options import Context, configure
-from harness.registry import Registry
-from harness.sources import Sources
-from harness.suite import Selection
+from harness.components.configured import configure
+from harness.components.options import Context
+from harness.components.registry import Registry
+from harness.data.sources import Sources
+from harness.suite.resolved import Selection
 from toys import labelled, linear, row, suite
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import harness
-from harness.terminal import show_results
+from harness.output.terminal import show_results
 from harness_attacks.fgsm import fgsm
 from toys import Through, codes, labelled, linear, plugin, row, suite
 

@@ -8,10 +8,11 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from harness import NORMS, Classifier, Data, Setting, Split, Task, Threat, decide, seeded
-from harness.attacks import reason_to_skip
-from harness.judge import admit
-from harness.options import Context, configure
-from harness.registry import Registry
+from harness.attacks.judge import admit
+from harness.attacks.traits import reason_to_skip
+from harness.components.configured import configure
+from harness.components.options import Context
+from harness.components.registry import Registry
 
 BUDGETS = {"linf": 0.3, "l2": 3.0, "l1": 20.0, "l0": 10.0}
 SEED = 7

@@ -163,7 +163,7 @@ def test_a_missing_library_gets_its_install_command(monkeypatch):
 def test_listing_imports_no_torch_and_checking_no_library():
     script = f"""
 import sys, harness
-from harness.registry import Registry
+from harness.components.registry import Registry
 assert all(each.summary for each in Registry().components("attacks"))
 assert "torch" not in sys.modules
 for name in ("art.pgd", "torchattacks.pgd"):

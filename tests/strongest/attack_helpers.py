@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from harness import NORMS, Classifier, Task, decide, seeded
-from harness.judge import admit
+from harness.attacks.judge import admit
 
 
 def linear(classes, shape=(1, 8, 8), contrast=1.0, count=40):

@@ -1,0 +1,1 @@
+"""Inside a unit: an attack proposes images, and the judge decides."""

@@ -1,0 +1,136 @@
+"""The one judge. Attacks only propose images; success is decided here, on the real model."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.attacks.norms import NORMS, Norm
+from harness.data.pixels import round_to_8_bits
+from harness.models.classifier import Classifier
+from harness.seeds import derive_seed, seeded
+from harness.storage.store import Arrays
+
+NO_CLASS = -1
+PICKING_DRAWS = 16
+SCORING_DRAWS = 32
+# Outputs differ between batch sizes by about a millionth of their scale.
+CONFIRMING_MARGIN = 2e-5
+
+
+class Rejected(Exception):
+    """An attack's images break the threat model."""
+
+
+def decide(outputs: Tensor) -> Tensor:
+    """The largest output, the first on a tie. A row with a NaN decides for no class."""
+    return outputs.argmax(1).masked_fill(outputs.isnan().any(1), NO_CLASS)
+
+
+def margin(outputs: Tensor, goals: Tensor, *, targeted: bool) -> Tensor:
+    """How far each image is past the boundary: positive once the attack has won."""
+    column = goals[:, None]
+    lead = outputs.gather(1, column)[:, 0] - outputs.scatter(1, column, -math.inf).amax(1)
+    return lead if targeted else -lead
+
+
+def are_probabilities(outputs: Tensor) -> bool:
+    """Whether every row is a distribution, with room for the rounding of 16-bit floats."""
+    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 0.02).all())
+
+
+def _fooled(decisions: Tensor, goals: Tensor, targeted: bool) -> Tensor:
+    return decisions == goals if targeted else decisions != goals
+
+
+def confirm(model: Classifier, images: Tensor, goals: Tensor, *, targeted: bool) -> Tensor:
+    """Which images the judge is sure to accept. A random model must be fooled on every draw."""
+    sure = torch.ones(len(images), dtype=torch.bool, device=images.device)
+    for _ in range(SCORING_DRAWS if model.random else 1):
+        rows = sure.nonzero()[:, 0]
+        if not len(rows):
+            break
+        outputs = model.predict(images[rows])
+        needed = CONFIRMING_MARGIN * outputs.nan_to_num(0, 0, 0).abs().amax(1)
+        too_close = margin(outputs, goals[rows], targeted=targeted) < needed
+        sure[rows] = _fooled(decide(outputs), goals[rows], targeted) & ~too_close
+    return sure
+
+
+def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
+    """The proposal in float32, exactly within the box and the budget. Only rounding is forgiven."""
+    if getattr(proposed, "shape", None) != images.shape:
+        found = tuple(proposed.shape) if hasattr(proposed, "shape") else type(proposed).__name__
+        raise Rejected(f"expected images of shape {tuple(images.shape)}, found {found}")
+    candidates = torch.as_tensor(proposed).detach().to("cpu", torch.float32)
+    # Measured on the CPU, since not every device has float64.
+    device, images = images.device, images.cpu()
+    low, high = map(float, candidates.aminmax())
+    if not math.isfinite(high - low):
+        raise Rejected("the attack returned images with NaN or infinite pixels")
+    if low < -1e-5 or high > 1 + 1e-5:
+        raise Rejected(f"the attack returned pixels from {low:.4g} to {high:.4g}, outside [0, 1]")
+    candidates = candidates.clamp(0, 1)
+    origin = images.double()
+    delta = norm.denoised(candidates - origin)
+    candidates = (origin + delta).float()
+    farthest = float(norm.size(delta).max())
+    if farthest <= eps:
+        return candidates.to(device)
+    pixel_rounding = float(norm.size(norm.denoised(torch.full_like(delta[:1], 2**-22))))
+    if farthest > eps * (1 + 1e-4) + pixel_rounding:
+        raise Rejected(f"the attack moved an image by {farthest:.6g}, outside the budget {eps:.6g}")
+    delta = norm.project(delta, eps)
+    candidates = (origin + delta).float()
+    # Rounding to float32 must go toward the clean image, or it would overshoot again.
+    outward = (candidates - origin).abs() > delta.abs()
+    return torch.where(outward, candidates.nextafter(images), candidates).to(device)
+
+
+def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, seed: int) -> Arrays:
+    """Each image's decision, and the share of draws in which it holds against `goals`.
+
+    `picking` chooses between candidates and `holds` scores the chosen one. For a random model they
+    come from separate draws, so that a lucky pick does not become a success.
+    """
+
+    def draws(purpose: str, count: int) -> Tensor:
+        with seeded(derive_seed(seed, purpose)):
+            return torch.stack([decide(model.predict(images)) for _ in range(count)])
+
+    scoring = draws("score", SCORING_DRAWS if model.random else 1)
+    picking = draws("pick", PICKING_DRAWS) if model.random else scoring
+    return _as_arrays(
+        prediction=scoring.cpu().mode(0).values,
+        nan=(scoring == NO_CLASS).any(0),
+        holds=1 - _fooled(scoring, goals, targeted).cpu().double().mean(0),
+        picking=1 - _fooled(picking, goals, targeted).float().mean(0),
+    )
+
+
+def judge(
+    model: Classifier,
+    images: Tensor,
+    candidates: Tensor,
+    goals: Tensor,
+    *,
+    targeted: bool,
+    norm: Norm,
+    seed: int,
+) -> Arrays:
+    """The verdict on admitted candidates, their distances, and whether they survive 8 bits."""
+    result = verdict(model, candidates, goals, targeted, seed)
+    rounded = round_to_8_bits(candidates)
+    survives = result["picking"] < 0.5
+    recheck = survives & (NORMS["linf"].size(rounded - candidates) > 0).cpu().numpy()
+    if recheck.any():
+        after = verdict(model, rounded[recheck], goals[recheck], targeted, seed)
+        survives[recheck] = after["picking"] < 0.5
+    delta = candidates.cpu() - images.cpu().double()
+    sizes = _as_arrays(distance=norm.size(delta), l2=NORMS["l2"].size(delta))
+    return result | sizes | {"survives_8bit": survives}
+
+
+def _as_arrays(**tensors: Tensor) -> Arrays:
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}

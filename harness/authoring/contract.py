@@ -1,0 +1,120 @@
+"""What every attack must do, checked on a small model under each norm that it declares."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+import torch
+from torch import Tensor, nn
+
+from harness.attacks.judge import Rejected, admit, decide, margin
+from harness.attacks.norms import NORMS
+from harness.attacks.task import Task
+from harness.attacks.traits import Setting, attack_traits, reason_to_skip
+from harness.components.configured import Configured, configure, options_model
+from harness.components.options import Context
+from harness.components.registry import Component, Registry
+from harness.data.splits import Data, Split
+from harness.models.building import weights_digest
+from harness.models.classifier import Classifier
+from harness.seeds import seeded
+from harness.suite.threats import Threat
+
+BUDGETS = {"linf": 0.1, "l2": 1.0, "l1": 8.0, "l0": 16.0}
+CLASSES, SIDE, IMAGES = 10, 12, 12
+
+
+class Contract:
+    def __init__(self, attack: str | Callable[..., Any], options: dict[str, Any]) -> None:
+        if isinstance(attack, str):
+            self.attack = configure("attacks", {"use": attack, **options}, Context(Registry()))
+        else:
+            component = Component(attack.__name__, "test", attack)
+            self.attack = Configured(component, attack, options_model(attack)(**options))
+        self.traits = attack_traits(self.attack)
+        with seeded(0):
+            # Some pixels sit on the edges of the box, as in real images.
+            pool = (torch.rand(400, 3, SIDE, SIDE) * 1.2 - 0.1).clamp(0, 1)
+            layers = nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Flatten()
+            last = nn.Linear(4 * (SIDE - 2) ** 2, CLASSES)
+        module = nn.Sequential(*layers, last).requires_grad_(False)
+        assert last.bias is not None
+        last.weight.mul_(20)
+        last.bias.sub_(module(pool).mean(0))
+        self.model = Classifier.of(module, pool)
+        pixels, labels = pool.numpy(), decide(self.model.predict(pool)).numpy()
+        train = Split(pixels[IMAGES:], labels[IMAGES:])
+        self.data = Data(Split(pixels[:IMAGES], labels[:IMAGES]), lambda: train)
+
+    def budget_and_bounds(self) -> None:
+        for task in self._tasks():
+            self._admitted(task)
+
+    def inputs_untouched(self) -> None:
+        for task in self._tasks():
+            before = task.images.clone(), task.goals.clone(), weights_digest(self.model)
+            self._propose(task)
+            _require(torch.equal(task.images, before[0]), "it changed task.images in place")
+            _require(torch.equal(task.goals, before[1]), "it changed the labels in place")
+            _require(not self.model.module.training, "it put the model in train mode")
+            _require(weights_digest(self.model) == before[2], "it changed the model's weights")
+
+    def same_seed(self) -> None:
+        for task in self._tasks():
+            same = torch.equal(self._admitted(task), self._admitted(task))
+            _require(same, "two runs with one seed differ; draw from task.generator")
+
+    def targeted(self) -> None:
+        for task in self._tasks(goals=["targeted"]):
+            before, after = (
+                margin(self.model.predict(images), task.goals, targeted=True)
+                for images in (task.images, self._admitted(task))
+            )
+            # An attack on the labels also lifts the target, by lowering the leader, but less often.
+            nearer, farther = (after > before).sum(), (after < before).sum()
+            _require(bool(nearer > 2 * farther), "its images are no nearer to task.targets")
+
+    def batch_of_one(self) -> None:
+        for task in self._tasks():
+            targets = None if task.targets is None else task.targets[:1]
+            self._admitted(
+                replace(task, images=task.images[:1], labels=task.labels[:1], targets=targets)
+            )
+
+    def _tasks(self, goals: list[str] | None = None) -> Iterator[Task]:
+        labels, ran, reason = torch.tensor(self.data.test.labels), False, None
+        for norm in self.traits.norms:
+            for goal in goals or list(self.traits.goals)[:1]:
+                targets = (labels + 1) % CLASSES if goal == "targeted" else None
+                rule = "next" if goal == "targeted" else None
+                threat = Threat.model_validate({"norm": norm, "eps": BUDGETS[norm], "target": rule})
+                setting = Setting(self.model, threat, self.data, targets, self.attack.options)
+                if not (reason := reason_to_skip(self.attack, setting)):
+                    ran = True
+                    eps = BUDGETS[norm] if self.traits.kind == "budgeted" else float("inf")
+                    images = self.data.test.take()
+                    yield Task(self.model, images, labels.clone(), targets, NORMS[norm], eps)
+        if not ran:
+            pytest.skip(str(reason))
+
+    def _propose(self, task: Task) -> Any:
+        data = self.data if self.traits.reads_data else None
+        with seeded(1):
+            found = self.attack(
+                replace(task, generator=torch.Generator().manual_seed(2), data=data)
+            )
+        return found(BUDGETS[task.norm.name]) if self.traits.kind == "scalable" else found
+
+    def _admitted(self, task: Task) -> Tensor:
+        eps = float("inf") if self.traits.kind == "minimal" else BUDGETS[task.norm.name]
+        try:
+            proposed = self._propose(replace(task, images=task.images.clone()))
+            return admit(proposed, task.images, task.norm, eps)
+        except Rejected as rejection:
+            raise AssertionError(f"under {task.norm.name}, {rejection}") from None
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise AssertionError(complaint)

@@ -1,0 +1,138 @@
+"""Describes components' options: as a JSON Schema for editors, and as text for people."""
+
+import inspect
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from harness.components.configured import options_model
+from harness.components.options import Options
+from harness.components.registry import KINDS, Registry
+from harness.errors import InputError, unknown
+from harness.suite.expectations import Expectation
+from harness.suite.resolved import Header, Layers, Selection
+from harness.suite.threats import Threat
+
+Schema = dict[str, Any]
+
+
+class _Lenient(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        return {}
+
+
+def _schemas(models: list[type[Options]]) -> tuple[dict[type, Schema], Schema]:
+    """Each model's own schema, and the definitions that they refer to."""
+    references, top = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=_Lenient
+    )
+    definitions = top["$defs"]
+    return {
+        model: definitions[reference["$ref"].rpartition("/")[2]]
+        for (model, _), reference in references.items()
+    }, definitions
+
+
+def suite_schema(registry: Registry) -> Schema:
+    targets: dict[str, dict[str, type[Options]]] = {kind: {} for kind in KINDS}
+    for kind, found in targets.items():
+        for component in registry.components(kind):
+            try:
+                found[component.name] = options_model(component.load())
+            except InputError:
+                continue  # What cannot be loaded cannot be used, so editors need not offer it.
+    common: list[type[Options]] = [Header, Selection, Layers, Threat, Expectation]
+    schemas, definitions = _schemas(
+        common + [m for each in targets.values() for m in each.values()]
+    )
+
+    def entry(kind: str, **beside: Any) -> Schema:
+        def options_of(name: str, model: type[Options]) -> Schema:
+            own = schemas[model]
+            chosen = {"properties": {"use": {"const": name}}, "required": ["use"]}
+            return {
+                "if": chosen,
+                "then": own
+                | {"properties": {key: {} for key in ("use", *beside)} | own["properties"]},
+            }
+
+        # Any text is valid, since a suite's local plugins add names; the list gives completion.
+        names = {"anyOf": [{"enum": list(targets[kind])}, {"type": "string"}]}
+        cases = [options_of(name, model) for name, model in targets[kind].items()]
+        full = {"type": "object", "properties": {"use": names, **beside}, "allOf": cases or [{}]}
+        return {"anyOf": [full, names, {"enum": [None, False]}]}
+
+    def block(kind: str, **beside: Any) -> Schema:
+        names = {"type": "array", "items": entry(kind)}
+        return {"anyOf": [{"type": "object", "additionalProperties": entry(kind, **beside)}, names]}
+
+    grid = {"type": ["object", "array"]}
+    layers = schemas[Layers]["properties"] | {"defenses": {"items": entry("defenses")}}
+    threat = schemas[Threat] | {
+        "properties": schemas[Threat]["properties"]
+        | {"eps": {"type": ["number", "string", "array", "object"]}}
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "An adversarial-harness suite",
+        "type": "object",
+        "additionalProperties": False,
+        "properties": schemas[Header]["properties"]
+        | {
+            "extends": {"type": "string"},
+            "data": entry("datasets", **schemas[Selection]["properties"]),
+            "models": block("models", grid=grid, **layers),
+            "threats": {"additionalProperties": {"anyOf": [threat, {"const": False}]}},
+            "attacks": block("attacks", grid=grid),
+            "analyses": block("analyses"),
+            "reports": block("reports"),
+            "expect": {"type": "array", "items": schemas[Expectation]},
+        },
+        "$defs": definitions,
+    }
+
+
+def describe_component(registry: Registry, name: str) -> str:
+    """Every component of that name, whatever its kind."""
+    kinds = [kind for kind in KINDS if any(c.name == name for c in registry.components(kind))]
+    if not kinds:
+        names = {each.name for kind in KINDS for each in registry.components(kind)}
+        raise InputError(unknown("component", name, names))
+    lines = []
+    for kind in kinds:
+        component = registry.find(kind, name)
+        target = component.load()
+        schemas, definitions = _schemas([options_model(target)])
+        lines += [f"{name}: {KINDS[kind]} from the plugin '{component.plugin}'", ""]
+        lines += [inspect.getdoc(target) or component.summary, ""]
+        options = _option_lines(schemas[options_model(target)], definitions, "  ")
+        lines += ["Options:", *options, ""] if options else ["No options.", ""]
+    return "\n".join(lines).rstrip()
+
+
+def _option_lines(schema: Schema, definitions: Schema, indent: str) -> list[str]:
+    lines = []
+    for name, option in schema["properties"].items():
+        choices = [
+            definitions[each["$ref"].rpartition("/")[2]] if "$ref" in each else each
+            for each in option.get("anyOf", [option])
+        ]
+        groups = [each for each in choices if "properties" in each]
+        kinds = " or ".join(_kind(each) for each in choices if each.get("type") != "null")
+        default = f", default {json.dumps(option.get('default'))}"
+        if name in schema.get("required", ()):
+            default = ", required"
+        lines.append(f"{indent}{name}: {kinds}{'' if groups else default}")
+        for group in groups:
+            lines += _option_lines(group, definitions, indent + "  ")
+    return lines
+
+
+def _kind(schema: Schema) -> str:
+    if "enum" in schema:
+        return " | ".join(map(str, schema["enum"]))
+    kind = schema.get("format") or schema.get("type", "any")
+    return str(kind[0] if isinstance(kind, list) else kind).replace("object", "mapping")

@@ -1,0 +1,1 @@
+"""What plugins offer: the hooks, the registry, and typed options."""

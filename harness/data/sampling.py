@@ -1,0 +1,58 @@
+"""Chooses the attacked images and their targets: the same for every model and attack."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.data.splits import Split
+from harness.seeds import derive_seed
+from harness.storage.fingerprint import digest
+from harness.suite.resolved import Selection
+
+CHUNK_IMAGES = 256
+CHUNK_VALUES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A fixed run of the attacked images. `indices` point into the test split."""
+
+    start: int
+    indices: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class Sample:
+    """The attacked images, in an order that a larger `samples` only extends."""
+
+    def __init__(self, test: Split, selection: Selection, seed: int) -> None:
+        self.test, self._seed = test, seed
+        order = np.arange(len(test))
+        if selection.select == "random":
+            order = np.random.default_rng(derive_seed(seed, "sample")).permutation(order)
+        self.indices = order[: selection.samples]
+        self.labels = test.labels[self.indices]
+        size = CHUNK_IMAGES
+        while size > 1 and size * np.prod(test.shape) > CHUNK_VALUES:
+            size //= 2
+        self.chunks = [self._chunk(start, size) for start in range(0, len(self), size)]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _chunk(self, start: int, size: int) -> Chunk:
+        indices, labels = self.indices[start : start + size], self.labels[start : start + size]
+        return Chunk(start, indices, labels, digest(start, self.test.take(indices).numpy(), labels))
+
+    def targets(self, rule: str, classes: int) -> NDArray[np.int64]:
+        """A wrong class for each image, which depends on the image and not on the sample."""
+        offsets = np.ones(len(self), np.int64)
+        if rule == "random":
+            generator = np.random.default_rng(derive_seed(self._seed, "targets"))
+            offsets = generator.integers(1, classes, len(self.test))[self.indices]
+        return (self.labels + offsets) % classes

@@ -1,0 +1,58 @@
+"""A user's model is only borrowed: it is left as it was found."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+from torch import nn
+
+
+@contextmanager
+def keeping_modes(module: nn.Module) -> Iterator[None]:
+    """Puts each part back in the mode, training or eval, that it was in."""
+    modes = {part: part.training for part in module.modules()}
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+@contextmanager
+def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Holds a module in eval mode, frozen, in float32 on `device`; then puts it back as it was."""
+    weights = {weight: (weight.data, weight.requires_grad) for weight in module.parameters()}
+    buffers = [
+        (part, name, buffer)
+        for part in module.modules()
+        for name, buffer in part.named_buffers(recurse=False)
+    ]
+    try:
+        for part, name, buffer in buffers:
+            setattr(part, name, buffer.clone())
+        for weight in weights:
+            weight.requires_grad_(False)
+        with keeping_modes(module):
+            with suppress(NotImplementedError):  # An exported program has no modes.
+                module.eval()
+            module.to(device, torch.float32)
+            yield
+    finally:
+        for weight, (data, requires_grad) in weights.items():
+            weight.data = data
+            weight.requires_grad_(requires_grad)
+        for part, name, buffer in buffers:
+            setattr(part, name, buffer)
+
+
+@contextmanager
+def guarded(module: nn.Module) -> Iterator[None]:
+    """Undoes whatever an attack does to the model's modes and weights."""
+    saved = [(each, each.detach().clone()) for each in (*module.parameters(), *module.buffers())]
+    try:
+        with keeping_modes(module):
+            yield
+    finally:
+        for tensor, values in saved:
+            if not tensor.equal(values):
+                tensor.data.copy_(values)

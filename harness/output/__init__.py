@@ -1,0 +1,1 @@
+"""Step 8: the output folder, and all that reads it. Nothing here needs torch."""

@@ -1,0 +1,113 @@
+"""The headline figures in words, for the terminal and for reports alike."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from harness.output.results import Results
+from harness.wording import eps_text, measure_name, percent
+
+NORM_SIGNS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
+NO_STRONG_ATTACK = "no-strong-attack"
+
+
+@dataclass(frozen=True)
+class Score:
+    """`value` is NaN where there is no figure. After a failure, `upper_bound` is what is known."""
+
+    eps: float
+    status: str
+    value: float
+    low: float
+    high: float
+    upper_bound: float
+
+    @property
+    def text(self) -> str:
+        return percent(self.value) if self.status == "ok" else self.status
+
+    @property
+    def interval(self) -> str:
+        if self.status == "ok":
+            return f"{percent(self.low)}–{percent(self.high)}"
+        return "" if math.isnan(self.upper_bound) else f"at most {percent(self.upper_bound)}"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`cautions` are the codes of the model's serious findings."""
+
+    model: str
+    clean_accuracy: float
+    scores: list[Score]
+    cautions: list[str]
+
+    @property
+    def clean(self) -> str:
+        return percent(self.clean_accuracy)
+
+
+@dataclass(frozen=True)
+class Board:
+    """One threat's worst case, with the best model first."""
+
+    threat: str
+    norm: str
+    targeted: bool
+    eps: list[float]
+    standings: list[Standing]
+
+    @property
+    def measure(self) -> str:
+        return measure_name(self.targeted)
+
+    @property
+    def title(self) -> str:
+        return f"{self.threat} ({self.norm}): {self.measure}, worst case over all attacks"
+
+    @property
+    def budgets(self) -> list[str]:
+        return list(map(eps_text, self.eps))
+
+    @property
+    def attacked(self) -> bool:
+        return any(score.status != "skipped" for each in self.standings for score in each.scores)
+
+
+def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
+    """A board per threat, untargeted ones first, at evenly spread budgets if there are many."""
+    serious = [row for row in results.findings.itertuples() if row.severity == "serious"]
+    boards = []
+    for threat, rows in results.headline.groupby("threat", sort=False):
+        every = np.unique(rows["eps"])
+        places = np.linspace(len(every) - 1, 0, most_budgets or len(every)).round().astype(int)
+        budgets = np.unique(every[places]).tolist()
+        shown = rows[rows["eps"].isin(budgets)].itertuples()
+        standings = [
+            _standing(list(own), [row.code for row in serious if row.model in (model, "")])
+            for model, own in itertools.groupby(shown, attrgetter("model"))
+        ]
+        norm, targeted = NORM_SIGNS[rows["norm"].iloc[0]], bool(rows["targeted"].iloc[0])
+        boards.append(Board(threat, norm, targeted, budgets, sorted(standings, key=_rank)))
+    return sorted(boards, key=attrgetter("targeted"))
+
+
+def _standing(rows: list[Any], cautions: list[str]) -> Standing:
+    if any(row.status == "ok" and not row.strong for row in rows):
+        cautions.append(NO_STRONG_ATTACK)
+    scores = [
+        Score(row.eps, row.status, row.robust_accuracy, row.ci_low, row.ci_high, row.upper_bound)
+        for row in rows
+    ]
+    return Standing(rows[0].model, rows[0].clean_accuracy, scores, list(dict.fromkeys(cautions)))
+
+
+def _rank(standing: Standing) -> tuple[float, float]:
+    """By the sum over the budgets, then by clean accuracy. A missing figure comes last."""
+    totals = sum(score.value for score in standing.scores), standing.clean_accuracy
+    first, second = (math.inf if math.isnan(each) else -each for each in totals)
+    return first, second

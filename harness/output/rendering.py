@@ -1,0 +1,58 @@
+"""Hands stored results to the report plugins."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from harness.components.configured import Configured, configure
+from harness.components.options import Context
+from harness.components.registry import Component, Registry
+from harness.errors import describe
+from harness.output.publishing import staging
+from harness.output.results import Results
+from harness.output.sections import Section
+
+logger = logging.getLogger("harness")
+
+
+def render(
+    results: Results, reports: Iterable[Configured], registry: Registry, folder: Path
+) -> None:
+    sections = [each for maker in registry.components("sections") for each in _made(maker, results)]
+    sections.sort(key=lambda section: section.order)
+    for each in reports:
+        each(results, sections, folder)
+
+
+def _made(maker: Component, results: Results) -> list[Section]:
+    """Every run shows every plugin's sections, so a broken one must not stop it."""
+    try:
+        return list(maker.load()(results))
+    except Exception as error:
+        text = (
+            f"The section '{maker.name}' of the plugin '{maker.plugin}' failed: {describe(error)}"
+        )
+        logger.warning(text, exc_info=logger.isEnabledFor(logging.DEBUG))
+        return [Section(maker.name, [text])]
+
+
+def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
+    """Writes the reports of a finished run again, from its folder alone, and returns their paths.
+
+    No code that the folder names is run, so reports from a suite's local plugins are left out.
+    """
+    results, registry = Results.open(folder), Registry(plugins)
+    installed = {component.name for component in registry.components("reports")}
+    reports = [
+        configure("reports", entry, Context(registry))
+        for entry in results.record["suite"]["reports"].values()
+        if entry["use"] in installed
+    ]
+    with staging(results.folder) as scratch:
+        render(results, reports, registry, scratch)
+        written = [each for each in sorted(scratch.rglob("*")) if each.is_file()]
+        paths = [results.folder / each.relative_to(scratch) for each in written]
+        for source, path in zip(written, paths, strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(path)
+    return paths

@@ -1,0 +1,1 @@
+"""Step 4: the suite becomes units of work."""

@@ -1,0 +1,1 @@
+"""Step 1: a suite file becomes validated settings."""

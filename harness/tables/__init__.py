@@ -1,0 +1,1 @@
+"""Step 7: stored verdicts become figures, and analyses add theirs."""
