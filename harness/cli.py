@@ -32,6 +32,9 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change or add a key, as in data.samples=100."),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Attack on this Dask cluster.")
+]
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of every failure.")]
 
 
@@ -76,9 +79,7 @@ def run(
     ] = False,
     device: Device = "auto",
     workers: Annotated[int, typer.Option(metavar="N", help="Attack in N local processes.")] = 1,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Attack on this Dask cluster.")
-    ] = None,
+    scheduler: Scheduler = None,
     debug: Debug = False,
 ) -> None:
     """Run a suite and write its tables and report."""
@@ -101,11 +102,18 @@ def run(
 
 @app.command()
 def check(
-    suite: SuiteName, settings: Settings = None, device: Device = "auto", debug: Debug = False
+    suite: SuiteName,
+    settings: Settings = None,
+    device: Device = "auto",
+    scheduler: Scheduler = None,
+    debug: Debug = False,
 ) -> None:
     """List every problem in a suite, or else its units, what is cached and the time to expect."""
     with _exit_statuses(debug):
-        forecast = harness.check(suite, overrides=settings or (), device=device)
+        _import_the_runner()
+        forecast = harness.check(
+            suite, overrides=settings or (), device=device, scheduler=scheduler
+        )
     typer.echo(f"No problems in {suite}.\n{forecast}")
 
 

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.components.extras import require
 from harness.components.registry import Registry
 from harness.devices import choose_device, kind_of, repeatable_float32
 from harness.errors import InputError
-from harness.execution.dispatch import Ledger, execute, recall
+from harness.execution.dispatch import execute
+from harness.execution.ledger import Ledger, recall
 from harness.memory import reusing_freed_memory
 from harness.models.lineup import Lineup
 from harness.output.publishing import publish, require_writable, staging
@@ -26,12 +28,16 @@ from harness.suite.resolved import Suite, load_suite
 from harness.suite.written import Overrides, SuiteFile, SuiteSource
 from harness.tables.assembly import assemble
 
+if TYPE_CHECKING:
+    from harness.execution.cluster import Cluster
+
 
 def check(
     suite: SuiteSource,
     *,
     overrides: Overrides = (),
     device: str = "auto",
+    scheduler: str | None = None,
     plugins: Iterable[object] = (),
 ) -> Forecast:
     """Raises an `InputError` that lists every problem, or says what a run would do."""
@@ -39,7 +45,8 @@ def check(
     with repeatable_float32(choose_device(device)), ExitStack() as resources:
         lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), device)
         untrained = lineup.recall_weights(store)
-        return forecast(_plan(lineup, store, kind_of(lineup.device), resources), untrained)
+        cluster = _cluster(lineup, 1, scheduler, device, resources)
+        return forecast(_plan(lineup, store, cluster, resources), untrained)
 
 
 def run(
@@ -66,21 +73,16 @@ def run(
     require_writable(folder)
     if workers < 1 or (workers > 1 and scheduler):
         raise InputError("expected either a number of workers from 1, or a scheduler")
-    store, shown, time_limit = Store(cache_folder()), Progress(progress), loaded.header.time_limit
+    store, shown = Store(cache_folder()), Progress(progress)
     with repeatable_float32(choose_device(device)), ExitStack() as resources:
         resources.enter_context(reusing_freed_memory())
-        lineup, cluster = _checked(loaded, device), None
-        if workers > 1 or scheduler:
-            require("distributed", "distributed>=2024.8")
-            from harness.execution.cluster import Cluster
-
-            cluster = Cluster(workers, scheduler, device, time_limit, resources)
+        lineup = _checked(loaded, device)
+        cluster = _cluster(lineup, workers, scheduler, device, resources)
         lineup.train(store, shown)
-        attack_device = cluster.device_kind if cluster else kind_of(lineup.device)
-        plan = _plan(lineup, store, attack_device, resources)
+        plan = _plan(lineup, store, cluster, resources)
         units = plan.units()
         ledger = Ledger(plan.bench.records) if fresh else recall(units, plan.bench)
-        execute(units, ledger, shown, time_limit, cluster)
+        execute(units, ledger, shown, loaded.header.time_limit, cluster)
     _write(assemble(plan, ledger, folder), loaded)
     return Results.open(folder)
 
@@ -94,7 +96,19 @@ def _checked(suite: Suite, device: str) -> Lineup:
     return lineup
 
 
-def _plan(lineup: Lineup, store: Store, attack_device: str, loans: ExitStack) -> Plan:
+def _cluster(
+    lineup: Lineup, workers: int, scheduler: str | None, device: str, resources: ExitStack
+) -> "Cluster | None":
+    if workers == 1 and not scheduler:
+        return None
+    require("distributed", "distributed>=2024.8")
+    from harness.execution.cluster import Cluster
+
+    return Cluster(workers, scheduler, device, lineup.suite.header.time_limit, resources)
+
+
+def _plan(lineup: Lineup, store: Store, cluster: "Cluster | None", loans: ExitStack) -> Plan:
+    attack_device = cluster.device_kind if cluster else kind_of(lineup.device)
     bench = Bench(lineup.data, lineup.suite.seed, lineup.device, attack_device, store)
     return Plan(lineup, lineup.contenders(loans), bench)
 

@@ -1,7 +1,8 @@
 """Labelled images: what a source provides, and what models and attacks are given."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, cast
 
@@ -139,3 +140,15 @@ class Data:
             return len(self.class_names)
         splits = [self.test, self.train] if self.has_train else [self.test]
         return 1 + max(int(split.labels.max()) for split in splits)
+
+    @property
+    def values(self) -> int:
+        """How many numbers all the images hold."""
+        return math.prod(self.shape) * (len(self.test) + (len(self.train) if self.has_train else 0))
+
+    def in_memory(self) -> "Data":
+        """The same data, free of any file."""
+        train = self.train.in_memory() if self.has_train else None
+        return replace(
+            self, test=self.test.in_memory(), read_train=(lambda: train) if train else None
+        )

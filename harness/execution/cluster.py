@@ -1,28 +1,35 @@
-"""Sends attacks to Dask workers: a local cluster on loopback, or an existing scheduler's."""
+"""Sends attacks to Dask workers, and sees each to its end when workers hang, die or join."""
 
 import copy
 import logging
 import os
-import uuid
+import queue
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import islice
+from dataclasses import replace
 from typing import Any, cast
 
 import cloudpickle
-import dask.config
 import torch
-from distributed import Client, LocalCluster, as_completed
+from distributed import KilledWorker
 
 from harness.components.local_code import local_modules
 from harness.errors import InputError, describe
 from harness.execution import worker
-from harness.execution.dispatch import Ending, Job
+from harness.execution.connection import local_client, remote_client
+from harness.execution.endings import Ending
+from harness.models.lineup import Contender
 from harness.planning.units import AttackUnit, Unit, core_digest
 
-LOOPBACK = "127.0.0.1"
 JOBS_IN_FLIGHT_PER_WORKER = 2
+SECONDS_BETWEEN_LOOKS = 1
+SUPPLIES_PREFIX = "harness-for-"
+DATA = "data"
+
+Job = list[AttackUnit]
+logger = logging.getLogger("harness")
 
 
 class Cluster:
@@ -37,101 +44,120 @@ class Cluster:
         resources: ExitStack,
     ) -> None:
         self._workers, self._device, self._time_limit = workers, device, time_limit
-        self._resources = resources
-        self._client = self._connect(scheduler) if scheduler else None
+        self._resources, self._is_local, self._has_workers = resources, not scheduler, True
+        self._client: Any = resources.enter_context(remote_client(scheduler)) if scheduler else None
         self._identity = self._identify_workers() if scheduler else worker.identify(device)
-        self.device_kind = self._identity[0]
-
-    def _connect(self, address: str) -> Any:
-        try:
-            client = Client(address, timeout=10, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"--scheduler {address}: {describe(error)}") from error
-        return self._resources.enter_context(client)
-
-    def _identify_workers(self) -> tuple[str, str]:
-        client: Any = self._client
-        if not client.nthreads():
-            logging.getLogger("harness").warning("Waiting for the scheduler's first worker")
-        try:
-            identity = client.submit(worker.identify, self._device, pure=False).result()
-        except Exception as error:
-            raise InputError(f"the workers cannot run attacks: {describe(error)}") from error
-        if identity[1] != core_digest():
-            raise InputError("the workers have other releases of adversarial-harness or of torch")
-        return cast(tuple[str, str], identity)
-
-    def _start_local(self) -> Any:
-        # Dask would have each freed tensor handed back to the system, and faulted in again.
-        keep_memory = {"MALLOC_TRIM_THRESHOLD_": 2**30, "MALLOC_MMAP_THRESHOLD_": 2**25}
-        settings = {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in keep_memory.items()}
-        self._resources.enter_context(dask.config.set(settings))
-        cluster = LocalCluster(
-            n_workers=self._workers,
-            threads_per_worker=1,
-            memory_limit=0,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
-            worker_dashboard_address=f"{LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        )
-        self._resources.enter_context(cluster)
-        return self._resources.enter_context(Client(cluster, set_as_default=False))
+        self.device_kind = self._identity.device_kind
 
     def __call__(self, jobs: list[Job]) -> Iterator[tuple[Unit, Ending]]:
-        if not jobs:
-            return
-        client = self._client or self._start_local()
-        plugin = self._send_models(client, jobs)
-        waiting, finished = iter(jobs), as_completed(loop=client.loop)
-        running: dict[Any, Job] = {}
-        while True:
-            room = JOBS_IN_FLIGHT_PER_WORKER * max(1, len(client.nthreads())) - len(running)
-            for job in islice(waiting, max(room, 0)):
-                future = self._submit(client, plugin, cast(list[AttackUnit], job))
-                running[future] = job
-                finished.add(future)
-            if not running:
-                return
-            future = next(finished)
-            job = running.pop(future)
-            yield from zip(job, _endings(client, future, len(job)), strict=True)
+        if self._is_local:
+            self._client = self._resources.enter_context(local_client(self._workers))
+        self._send_supplies(jobs)
+        # Dask blames a dead worker on every job that waited there, so those get a turn alone.
+        suspects = []
+        for job, future in self._completed(jobs):
+            if future.status == "error" and isinstance(future.exception(), KilledWorker):
+                suspects.append(job)
+            else:
+                yield from zip(job, self._endings(future, len(job)), strict=True)
+        for suspect in suspects:
+            ((job, future),) = self._completed([suspect])
+            yield from zip(job, self._endings(future, len(job)), strict=True)
 
-    def _send_models(self, client: Any, jobs: list[Job]) -> str:
+    def _identify_workers(self) -> worker.Identity:
+        self._count_workers()
+        try:
+            identity = self._client.submit(worker.identify, self._device, pure=False).result()
+        except Exception as error:
+            raise InputError(f"the workers cannot run attacks: {describe(error)}") from error
+        if identity.code != core_digest():
+            raise InputError("the workers have other releases of adversarial-harness or of torch")
+        return cast(worker.Identity, identity)
+
+    def _count_workers(self) -> int:
+        if self._client.status != "running":
+            raise ConnectionError("the scheduler is gone. The same command goes on from here")
+        count = len(self._client.nthreads())
+        if self._has_workers and not (count or self._is_local):
+            logger.warning("The cluster has no workers. Waiting for one")
+        self._has_workers = count > 0
+        return count
+
+    def _send_supplies(self, jobs: list[Job]) -> None:
         for module in local_modules():  # Workers have no copy of the suite's own files.
             cloudpickle.register_pickle_by_value(module)
-        pickled = {}
-        for model in {job[0].model for job in jobs}:
-            try:
-                portable = model.classifier
-                if portable.device.type != "cpu":
-                    portable = copy.deepcopy(portable).cpu()
-                pickled[model.fingerprint] = cloudpickle.dumps(portable)
-            except Exception as error:
-                message = f"the model '{model.name}' cannot be sent to workers: {describe(error)}"
-                raise InputError(message) from error
-        name = f"harness-{uuid.uuid4().hex}"
-        threads = None if self._client else max(1, torch.get_num_threads() // self._workers)
-        client.register_plugin(worker.Models(name, pickled, self._device, threads), name=name)
-        self._resources.callback(client.unregister_worker_plugin, name)
-        return name
+        pickled = {model.fingerprint: _pickled(model) for model in {job[0].model for job in jobs}}
+        if any(job[0].traits.reads_data for job in jobs):
+            pickled[DATA] = cloudpickle.dumps(jobs[0][0].bench.data.in_memory())
+        threads = max(1, torch.get_num_threads() // self._workers) if self._is_local else None
+        client, self._supplies = self._client, SUPPLIES_PREFIX + self._client.id
+        for abandoned in client.run_on_scheduler(_supplies_of_killed_runs):
+            self._withdraw(abandoned)
+        self._resources.callback(self._withdraw, self._supplies)
+        client.register_plugin(worker.Supplies(pickled, self._device, threads), name=self._supplies)
 
-    def _submit(self, client: Any, plugin: str, job: list[AttackUnit]) -> Any:
-        order = job[0].attempt(), [unit.eps for unit in job], [unit.keeps_images for unit in job]
-        arguments = plugin, job[0].model.fingerprint, cloudpickle.dumps(order), self._identity
+    def _withdraw(self, supplies: str) -> None:
+        if not self._is_local and self._client.status == "running":
+            with suppress(OSError, ValueError):  # A worker is gone, or another run was quicker.
+                self._client.unregister_worker_plugin(supplies)
+
+    def _completed(self, jobs: list[Job]) -> Iterator[tuple[Job, Any]]:
+        """Each job with its finished future. Few are in flight, since each holds its images."""
+        waiting, running = deque(jobs), dict[Any, Job]()
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        while waiting or running:
+            room = JOBS_IN_FLIGHT_PER_WORKER * max(1, self._count_workers())
+            while waiting and len(running) < room:
+                job = waiting.popleft()
+                running[future := self._submit(job)] = job
+                future.add_done_callback(finished.put)
+            try:
+                future = finished.get(timeout=SECONDS_BETWEEN_LOOKS)
+            except queue.Empty:
+                continue
+            yield running.pop(future), future
+
+    def _submit(self, job: Job) -> Any:
+        order = worker.Order(
+            attempt=replace(job[0].attempt(), data=None),
+            budgets=[unit.eps for unit in job],
+            keeps_images=[unit.keeps_images for unit in job],
+            model=job[0].model.fingerprint,
+            data=DATA if job[0].traits.reads_data else None,
+            identity=self._identity,
+            time_limit=self._time_limit,
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # It is a chunk of images.
-            return client.submit(worker.attempt, *arguments, self._time_limit, pure=False)
+            arguments = self._supplies, cloudpickle.dumps(order)
+            return self._client.submit(worker.carry_out, *arguments, pure=False)
+
+    def _endings(self, future: Any, count: int) -> list[Ending]:
+        try:
+            reply: worker.Reply = future.result()
+        except KilledWorker:
+            return ["every worker that ran it died, perhaps for lack of memory"] * count
+        except Exception as error:
+            return [describe(error)] * count
+        future.release()
+        if reply.hung:
+            with suppress(OSError):  # It cannot answer. Its nanny starts a new one.
+                self._client.run(os._exit, 1, workers=[reply.hung], on_error="ignore")
+        return reply.endings
 
 
-def _endings(client: Any, future: Any, count: int) -> list[Ending]:
+def _pickled(model: Contender) -> bytes:
     try:
-        endings, hung_worker = future.result()
+        on_cpu = model.classifier
+        if on_cpu.device.type != "cpu":
+            on_cpu = copy.deepcopy(on_cpu).cpu()
+        return bytes(cloudpickle.dumps(on_cpu))
     except Exception as error:
-        return [describe(error)] * count
-    future.release()
-    if hung_worker:
-        with suppress(OSError):  # It cannot answer. Its nanny starts a new one.
-            client.run(os._exit, 1, workers=[hung_worker], on_error="ignore")
-    return list(endings)
+        message = f"the model '{model.name}' cannot be sent to workers: {describe(error)}"
+        raise InputError(message) from error
+
+
+def _supplies_of_killed_runs(dask_scheduler: Any) -> list[str]:
+    names = [name for name in dask_scheduler.worker_plugins if name.startswith(SUPPLIES_PREFIX)]
+    alive = {SUPPLIES_PREFIX + client for client in dask_scheduler.clients}
+    return [name for name in names if name not in alive]

@@ -1,17 +1,22 @@
 """What runs on a Dask worker: it keeps the run's models, and makes one attempt at a time."""
 
 import pickle
+import queue
 import re
 import threading
-from dataclasses import replace
-from typing import Any
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
+from harness.attacks.attempts import Attempt, Outcome
 from harness.devices import batch_size, choose_device, kind_of, repeatable_float32
 from harness.execution.deadline import OutOfTime
-from harness.execution.dispatch import Ending, endings_of
+from harness.execution.endings import Ending, endings_of
+from harness.memory import reusing_freed_memory
 from harness.models.classifier import Classifier
 from harness.planning.units import core_digest
 
@@ -19,28 +24,41 @@ from harness.planning.units import core_digest
 _turn = threading.Lock()
 
 
-class Models(WorkerPlugin):
-    """Dask hands a plugin to each worker once, also to those that join later."""
+class Identity(NamedTuple):
+    """What a worker computes with. Results are cached under it, so all must agree."""
 
-    def __init__(
-        self, name: str, pickled: dict[str, bytes], device: str, threads: int | None
-    ) -> None:
-        self.name, self._pickled, self.device, self.threads = name, pickled, device, threads
-        self._loaded: dict[str, Classifier] = {}
+    device_kind: str
+    code: str
+
+
+def identify(device: str) -> Identity:
+    return Identity(kind_of(choose_device(device)), core_digest())
+
+
+class Supplies(WorkerPlugin):
+    """A run's models and data, by key. Dask hands a plugin to each worker once, as it joins."""
+
+    def __init__(self, pickled: dict[str, bytes], device: str, threads: int | None) -> None:
+        self._pickled, self._device_name, self._threads = pickled, device, threads
+        self._opened: dict[str, Any] = {}
 
     def setup(self, worker: Worker) -> None:
-        """The workers of a node, which Dask numbers in their names, take its GPUs in turn."""
-        self.own_device = choose_device(self.device)
-        if self.own_device == torch.device("cuda"):
-            number = re.search(r"(?:^|-)(\d+)$", str(worker.name))
-            self.own_device = torch.device(
-                "cuda", int(number[1] if number else 0) % torch.cuda.device_count()
-            )
+        self.threads = self._threads or worker.state.nthreads
+        self.device = own_device(choose_device(self._device_name), str(worker.name))
 
-    def get(self, key: str) -> Classifier:
-        if key not in self._loaded:
-            self._loaded[key] = _moved(pickle.loads(self._pickled[key]), self.own_device)
-        return self._loaded[key]
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._opened:
+            item = pickle.loads(self._pickled[key])
+            self._opened[key] = _moved(item, self.device) if isinstance(item, Classifier) else item
+        return self._opened[key]
+
+
+def own_device(device: torch.device, worker_name: str) -> torch.device:
+    """The workers of a node, which Dask numbers in their names, take its GPUs in turn."""
+    if device != torch.device("cuda"):
+        return device
+    number = re.search(r"(?:^|-)(\d+)$", worker_name)
+    return torch.device("cuda", int(number[1] if number else 0) % torch.cuda.device_count())
 
 
 def _moved(model: Classifier, device: torch.device) -> Classifier:
@@ -52,41 +70,60 @@ def _moved(model: Classifier, device: torch.device) -> Classifier:
     )
 
 
-def identify(device: str) -> tuple[str, str]:
-    """The kind of device and the code that this worker would compute with."""
-    return kind_of(choose_device(device)), core_digest()
+@dataclass(frozen=True)
+class Order:
+    """One job. `model` and `data` are keys of the supplies."""
+
+    attempt: Attempt
+    budgets: list[float]
+    keeps_images: list[bool]
+    model: str
+    data: str | None
+    identity: Identity
+    time_limit: float
 
 
-def attempt(
-    plugin: str, key: str, pickled: bytes, expected: tuple[str, str], time_limit: float
-) -> tuple[list[Ending], str | None]:
-    """Each budget's ending, and this worker's address if the attack hangs in it."""
+class Reply(NamedTuple):
+    endings: list[Ending]
+    # The worker's address if the attack hangs in it. Only ending the process stops a thread.
+    hung: str | None
+
+
+def carry_out(supplies_name: str, pickled_order: bytes) -> Reply:
     worker: Any = get_worker()
-    models: Models = worker.plugins[plugin]
-    work, budgets, keeps_images = pickle.loads(pickled)
-    if identify(str(models.own_device)) != expected:
+    supplies: Supplies = worker.plugins[supplies_name]
+    order: Order = pickle.loads(pickled_order)
+    if identify(str(supplies.device)) != order.identity:
         raise RuntimeError(f"the worker {worker.name} has another device or release than the rest")
-    endings: list[Ending] = []
+    outcomes = _outcomes(order, supplies, supplies[order.model])
+    finished: queue.SimpleQueue[Ending] = queue.SimpleQueue()
 
     def run() -> None:
-        torch.set_num_threads(models.threads or torch.get_num_threads())
-        with repeatable_float32(models.own_device):
-            outcomes = endings_of(work.outcomes(model, budgets), len(budgets), time_limit)
-            for ending, keeps in zip(outcomes, keeps_images, strict=True):
-                endings.append(ending if keeps or isinstance(ending, str) else (ending[0], None))
+        try:
+            with closing(outcomes):
+                for ending in endings_of(outcomes, len(order.budgets), order.time_limit):
+                    finished.put(ending)
+        finally:  # A hung attack keeps the turn, so that nothing runs beside it.
+            _turn.release()
 
     _turn.acquire()
-    thread = threading.Thread(target=run, daemon=True)
+    threading.Thread(target=run, daemon=True).start()
+    endings: list[Ending] = []
     try:
-        model = models.get(key)
-        thread.start()
-        done = -1
-        while thread.is_alive() and done < (done := len(endings)):  # The limit is for each unit.
-            thread.join(time_limit)
-    finally:
-        # A hung attack keeps the turn, so that nothing runs beside it until the worker restarts.
-        hangs = thread.is_alive()
-        if not hangs:
-            _turn.release()
-    late: list[Ending] = [str(OutOfTime(time_limit))] * len(budgets)
-    return (endings + late)[: len(budgets)], worker.address if hangs else None
+        for _ in order.budgets:
+            endings.append(finished.get(timeout=order.time_limit))
+    except queue.Empty:
+        late = [str(OutOfTime(order.time_limit))] * (len(order.budgets) - len(endings))
+        return Reply([*endings, *late], worker.address)
+    return Reply(endings, None)
+
+
+def _outcomes(
+    order: Order, supplies: Supplies, model: Classifier
+) -> Generator[Outcome, None, None]:
+    torch.set_num_threads(supplies.threads)
+    attempt = replace(order.attempt, data=supplies[order.data] if order.data else None)
+    with repeatable_float32(supplies.device), reusing_freed_memory():
+        outcomes = attempt.outcomes(model, order.budgets)
+        for (record, images), keeps in zip(outcomes, order.keeps_images, strict=True):
+            yield record, images if keeps else None

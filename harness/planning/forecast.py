@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 
-from harness.execution.dispatch import recall
+from harness.execution.ledger import recall
 from harness.models.lineup import Contender
 from harness.planning.plan import Pairing, Plan
 from harness.planning.units import AttackUnit

@@ -25,6 +25,9 @@ from harness.seeds import derive_seed, generator_for, seeded
 from harness.storage.fingerprint import code_digest, digest, library_digest
 from harness.storage.store import Record, Store
 
+# An attack that reads more data than this stays where the data is.
+MOST_VALUES_SENT = 2**28
+
 
 @cache
 def core_digest() -> str:
@@ -75,6 +78,8 @@ class Unit:
     model: Contender
     needs: tuple["Unit", ...] = ()
     keeps_images: bool = False
+    # Whether a worker can compute it.
+    travels: bool = False
 
     @cached_property
     def key(self) -> str:
@@ -131,8 +136,7 @@ class AttackUnit(Unit):
     def __post_init__(self) -> None:
         self.needs = (self.clean,)
         self.traits = attack_traits(self.attack)
-        # The data may be files that only this machine can read.
-        self.travels = not self.traits.reads_data
+        self.travels = not self.traits.reads_data or self.bench.data.values <= MOST_VALUES_SENT
         self._search = self.norm, self.eps if self.traits.kind == "budgeted" else math.inf
 
     def identity(self) -> object:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from harness.attacks.traits import attack_traits
 from harness.devices import hardware
 from harness.errors import describe
-from harness.execution.dispatch import Ledger
+from harness.execution.ledger import Ledger
 from harness.models.declarations import defense_traits
 from harness.models.lineup import Contender
 from harness.output.results import FORMAT_VERSION, Results, Trial

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.attacks.traits import attack_traits
-from harness.execution.dispatch import Ledger
+from harness.execution.ledger import Ledger
 from harness.output.results import WORST_CASE, Trial
 from harness.planning.plan import Plan
 from harness.planning.units import Unit

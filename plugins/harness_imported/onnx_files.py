@@ -1,7 +1,9 @@
 """ONNX files, run by ONNX Runtime on the CPU."""
 
+import tempfile
+import weakref
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -54,7 +56,7 @@ def onnx_model(
 
 
 class Opened:
-    """A session cannot be pickled, so a worker opens the file again."""
+    """A session cannot be pickled, so a worker gets the files and opens them again."""
 
     def __init__(self, path: Path) -> None:
         require("onnxruntime", "onnxruntime>=1.18")
@@ -68,8 +70,21 @@ class Opened:
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self._path = path
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
-        return type(self), (self._path,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph = self._path.read_bytes()
+        # Weights may lie beside the graph, in files that it names.
+        beside = (each for each in self._path.parent.iterdir() if each.is_file())
+        files = {each.name: each.read_bytes() for each in beside if bytes(Path(each.name)) in graph}
+        return _reopened, (self._path.name, files | {self._path.name: graph})
+
+
+def _reopened(name: str, files: dict[str, bytes]) -> Opened:
+    folder = tempfile.TemporaryDirectory(prefix="harness-")
+    for each, content in files.items():
+        Path(folder.name, each).write_bytes(content)
+    opened = Opened(Path(folder.name, name))
+    weakref.finalize(opened, folder.cleanup)
+    return opened
 
 
 def _scores_name(session: Any, wanted: str | None) -> str:

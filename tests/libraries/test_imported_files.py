@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -52,8 +53,13 @@ def decisions(results, attack):
 
 def assert_reaches_workers(suite):
     models, images, _ = common.load(suite)
-    sent = pickle.loads(pytest.importorskip("cloudpickle").dumps(models["m"]))
-    assert torch.equal(sent.predict(images), models["m"].predict(images))
+    pickled = pytest.importorskip("cloudpickle").dumps(models["m"])
+    path = Path(suite["models"]["m"]["path"])
+    hidden = path.parent.rename(path.parent.with_name(f"{path.parent.name}-hidden"))
+    try:
+        assert torch.equal(pickle.loads(pickled).predict(images), models["m"].predict(images))
+    finally:
+        hidden.rename(path.parent)
 
 
 class WithBatchNorm(nn.Module):
@@ -185,6 +191,15 @@ def test_an_onnx_file_is_attacked_without_gradients(shape, element, suite, run, 
     attacked = torch.tensor(results.adversarial_images(results.trials[0]))
     attacked = harness.round_to_8_bits(attacked) if element == "UINT8" else attacked
     assert decisions(results, "torchattacks.square") == digits()[0](attacked).argmax(1).tolist()
+
+
+def test_onnx_weights_in_a_second_file_reach_workers(suite, tmp_path):
+    save_onnx(tmp_path / "model", ["batch", 3, 8, 8], "FLOAT")
+    onnx = pytest.importorskip("onnx")
+    model = onnx.load(tmp_path / "model")
+    onnx.save(model, str(tmp_path / "model"), save_as_external_data=True, location="model.data")
+    assert (tmp_path / "model").stat().st_size < (tmp_path / "model.data").stat().st_size
+    assert_reaches_workers(suite("onnx"))
 
 
 def test_an_onnx_file_s_output_and_shape_are_checked(suite, tmp_path):

@@ -1,0 +1,26 @@
+"""How a unit ends: with its outcome, or with the reason why there is none."""
+
+import logging
+from collections.abc import Iterator
+
+from harness.attacks.attempts import Outcome
+from harness.attacks.judge import Rejected
+from harness.errors import describe
+from harness.execution.deadline import OutOfTime, deadline
+
+Ending = Outcome | str
+logger = logging.getLogger("harness")
+
+
+def endings_of(outcomes: Iterator[Outcome], count: int, time_limit: float) -> Iterator[Ending]:
+    """The first `count` outcomes. From the first error on, its reason stands in for them."""
+    failure = None
+    for _ in range(count):
+        try:
+            with deadline(time_limit):
+                ending: Ending = failure or next(outcomes)
+        except (Exception, SystemExit, OutOfTime) as error:
+            logger.debug("A unit failed", exc_info=True)
+            plain = isinstance(error, Rejected | OutOfTime)
+            ending = failure = str(error) if plain else describe(error)
+        yield ending

@@ -1,0 +1,194 @@
+"""Real Dask processes on loopback. Their tables must be those of one undisturbed process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import distributed
+import pandas as pd
+import psutil
+import pytest
+import torch
+
+import harness
+from faulty_project import assert_only_one_unit_failed, wait_until
+from harness.execution.worker import own_device
+from harness.planning.units import AttackUnit
+
+
+def test_local_workers_listen_on_loopback_and_survive_a_loss(project):
+    project.plant("SIGKILL")
+    process, addresses = project.start("--workers", "2"), set()
+    family = psutil.Process(process.pid)
+    while process.poll() is None:
+        try:
+            for member in (family, *family.children(recursive=True)):
+                listening = [each for each in member.net_connections() if each.status == "LISTEN"]
+                addresses |= {each.laddr.ip for each in listening}
+        except psutil.Error:
+            pass
+        time.sleep(0.3)
+    assert addresses == {"127.0.0.1"}
+    assert not project.planted
+    project.assert_undisturbed(harness.Results.open(project.folder / "out"))
+
+
+@pytest.mark.parametrize(
+    ("stop", "number", "status"),
+    [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -signal.SIGKILL)],
+    ids=["Ctrl-C", "kill -9"],
+)
+def test_a_stopped_run_takes_its_workers_with_it(project, stop, number, status):
+    project.plant("hang")
+    process = project.start("--workers", "2", start_new_session=True)
+    # Only what is behind the hanging attack on its worker is still to come.
+    wait_until(lambda: not project.planted and len(project.stored) >= project.attack_units - 2)
+    family, stored = psutil.Process(process.pid).children(recursive=True), len(project.stored)
+    stop(process.pid, number)
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == status
+    wait_until(lambda: not any(map(is_alive, family)), 30)
+    results = project.run()
+    assert results.record["units"]["cached"] >= stored
+    project.assert_undisturbed(results)
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_an_attack_that_kills_every_worker_fails_alone(project, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    project.plant("deadly")
+    process = project.start("--workers", "2")
+    process.communicate(timeout=400)
+    assert process.returncode == 3
+    assert_only_one_unit_failed(harness.Results.open(project.folder / "out"), "died")
+    (project.folder / "deadly.fault").unlink()
+    project.assert_undisturbed(project.run())
+
+
+def test_workers_get_a_model_once_and_give_the_tables_of_one_process(run, tmp_path, monkeypatch):
+    (tmp_path / "net.py").write_text(COUNTED_NET)
+    suite = {
+        "data": {"use": "digits", "samples": 300},
+        "models": {"m": {"use": "python", "factory": f"{tmp_path}/net.py:Net", "train": {}}},
+        "threats": {"t": {"norm": "l2", "eps": [0.5, 1], "target": "next"}},
+        "attacks": {"strongest": None, "min-l2": {"steps": 10}, "lots": {"steps": 20}},
+    }
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        alone = run(suite)
+        monkeypatch.delattr(AttackUnit, "outcomes")  # So that no attack can run here.
+        spread = run(suite, workers=2, fresh=True)
+    finally:
+        torch.set_num_threads(threads)
+    assert spread.exit_status == 0
+    pd.testing.assert_frame_equal(spread.samples, alone.samples, check_exact=True)
+    assert spread.record["units"]["computed"] == alone.record["units"]["computed"]
+    arrivals = (tmp_path / "arrivals").read_text().split()
+    assert len(arrivals) == len(set(arrivals) - {str(os.getpid())}) == 2
+
+
+COUNTED_NET = """
+import os
+from pathlib import Path
+from torch import nn
+
+def arrived(log):
+    with open(log, "a") as file:
+        print(os.getpid(), file=file)
+    return Stamp(log)
+
+class Stamp:
+    def __init__(self, log):
+        self.log = log
+    def __reduce__(self):
+        return arrived, (self.log,)
+    def __deepcopy__(self, memo):
+        return self
+
+class Net(nn.Sequential):
+    def __init__(self):
+        layers = nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 128, 3)
+        super().__init__(*layers, nn.ReLU(), nn.Flatten(), nn.Linear(2048, 10))
+        self.stamp = Stamp(str(Path(__file__).with_name("arrivals")))
+"""
+
+
+@pytest.fixture
+def cluster(project, tmp_path):
+    """A scheduler and a worker that cannot see the project: the address, and the scheduler."""
+    file, elsewhere = tmp_path / "scheduler.json", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    loopback = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    with ExitStack() as running:
+
+        def start(*words):
+            process = subprocess.Popen(
+                [Path(sys.executable).with_name("dask"), *words, "--scheduler-file", file],
+                cwd=elsewhere,
+                env=os.environ | {"HARNESS_CACHE": str(elsewhere)},
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            running.callback(process.wait)
+            running.callback(os.killpg, process.pid, signal.SIGKILL)
+            return process
+
+        scheduler = start("scheduler", "--port", "0", *loopback)
+        start("worker", "--nthreads", "2", *loopback)
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        yield json.loads(file.read_text())["address"], scheduler
+    assert not list(elsewhere.rglob("*.safetensors"))
+
+
+def test_an_existing_cluster_outlives_a_hang_and_a_killed_run(project, cluster):
+    address, _ = cluster
+    project.plant("hang")
+    results = project.run(scheduler=address, overrides={"time_limit": 5})
+    assert_only_one_unit_failed(results, "time limit")
+    project.plant("slow")
+    process = project.start("--scheduler", address)
+    wait_until(lambda: not project.planted)
+    process.kill()
+    process.communicate()
+    forecast = harness.check(project.folder / "suite.yaml", scheduler=address)
+    assert forecast.units - forecast.cached == 1
+    with distributed.Client(address, set_as_default=False) as client:
+
+        def held():
+            (names,) = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+            return [name for name in names if name.startswith("harness")]
+
+        assert held()
+        project.assert_undisturbed(project.run(scheduler=address))
+        assert not held()
+
+
+def test_a_lost_scheduler_ends_the_run(project, cluster):
+    address, scheduler = cluster
+    project.plant("hang")
+    process = project.start("--scheduler", address)
+    wait_until(lambda: not project.planted)
+    os.kill(scheduler.pid, signal.SIGKILL)
+    said = process.communicate(timeout=90)[1]
+    assert process.returncode == 3
+    assert "the scheduler is gone" in said and "Traceback" not in said
+    project.assert_undisturbed(project.run())
+
+
+def test_workers_take_the_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    names = "0", "1", "2", "SLURMCluster-4-1", "tcp://node:4001"
+    assert [own_device(torch.device("cuda"), name).index for name in names] == [0, 1, 0, 1, 0]
+    assert own_device(torch.device("cuda:1"), "0").index == 1

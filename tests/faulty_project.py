@@ -1,0 +1,119 @@
+"""A user's project into which faults can be planted, with the tables of an undisturbed run."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+
+import harness
+from toys import labelled
+
+SUITE = """\
+plugins: [faulty.py]
+data: {use: npz, path: data.npz}
+models:
+  m: {use: python, factory: "faulty.py:build"}
+threats:
+  t: {norm: linf, eps: [0.01, 0.02, 0.03]}
+attacks: [pgd, fgsm, faulty]
+"""
+FAULTY = """
+import os, pathlib, signal, time
+import torch
+import harness
+from neighbour import Net
+
+def build():
+    return Net()
+
+def faulty(task):
+    # The test leaves a file whose name is the fault. All but `deadly` strike once.
+    folder = pathlib.Path(os.environ["FAULTS"])
+    for fault in folder.glob("*.fault") if task.eps == 0.02 and len(task.images) < 50 else ():
+        if fault.stem == "deadly":
+            os._exit(1)
+        fault.unlink()
+        if fault.stem.startswith("SIG"):
+            os.kill(os.getpid(), getattr(signal, fault.stem))
+        time.sleep(3 if fault.stem == "slow" else 1000)
+    return task.images + task.eps * torch.randn_like(task.images).sign()
+
+@harness.hookimpl
+def harness_attacks():
+    return {"faulty": faulty}
+"""
+NEIGHBOUR = """
+import torch
+
+class Net(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(torch.nn.Flatten(), torch.nn.Linear(36, 4))
+        self[1].weight.data = torch.randn(4, 36, generator=torch.Generator().manual_seed(0))
+        self[1].bias.data = -0.5 * self[1].weight.data.sum(1)
+"""
+
+
+class Project:
+    # In each of two chunks: the clean pass, and three attacks at three budgets.
+    attack_units = 20
+
+    def __init__(self, folder, patch):
+        self.folder = folder / "project"
+        self.folder.mkdir()
+        for name, text in ("suite.yaml", SUITE), ("faulty.py", FAULTY), ("neighbour.py", NEIGHBOUR):
+            (self.folder / name).write_text(text)
+        images, labels = labelled(300)
+        np.savez(self.folder / "data.npz", x_test=images, y_test=labels)
+        patch.setenv("FAULTS", str(self.folder))
+        patch.setenv("HARNESS_CACHE", str(folder / "undisturbed"))
+        self.undisturbed = self.run(out=folder / "reference")
+        patch.setenv("HARNESS_CACHE", str(folder / "cache"))
+        self.cache = folder / "cache"
+
+    def plant(self, fault):
+        (self.folder / f"{fault}.fault").touch()
+
+    @property
+    def planted(self):
+        return list(self.folder.glob("*.fault"))
+
+    @property
+    def stored(self):
+        return list(self.cache.rglob("*.safetensors"))
+
+    def run(self, **options):
+        options = {"out": self.folder / "out", "progress": False} | options
+        return harness.run(self.folder / "suite.yaml", **options)
+
+    def start(self, *words, out="out", **options):
+        command = [sys.executable, "-m", "harness", "run", "suite.yaml", "--out", out, *words]
+        # Tests that run in the background would pass on their deafness to Ctrl-C.
+        options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        return subprocess.Popen(
+            command, cwd=self.folder, stderr=subprocess.PIPE, text=True, **options
+        )
+
+    def assert_undisturbed(self, results):
+        assert results.exit_status == 0
+        for name, table in self.undisturbed.tables.items():
+            pair = (
+                each.drop(columns="seconds", errors="ignore")
+                for each in (results.tables[name], table)
+            )
+            pd.testing.assert_frame_equal(*pair, check_exact=True)
+
+
+def assert_only_one_unit_failed(results, reason):
+    failed = results.summary[results.summary["status"] == "failed"]
+    assert failed[["attack", "eps"]].to_numpy().tolist() == [["faulty", 0.02], ["worst-case", 0.02]]
+    assert reason in failed["reason"].iloc[0]
+
+
+def wait_until(condition, seconds=200):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.05)
