@@ -22,14 +22,15 @@ def keeping_modes(module: nn.Module) -> Iterator[None]:
 def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Holds a module in eval mode, frozen, in float32 on `device`; then puts it back as it was."""
     weights = {weight: (weight.data, weight.requires_grad) for weight in module.parameters()}
-    buffers = [
-        (part, name, buffer)
+    slots = [
+        (part, name, tensor)
         for part in module.modules()
-        for name, buffer in part.named_buffers(recurse=False)
+        for named in (part.named_parameters, part.named_buffers)
+        for name, tensor in named(recurse=False)
     ]
     try:
-        for part, name, buffer in buffers:
-            setattr(part, name, buffer.clone())
+        for part, name, tensor in slots:
+            setattr(part, name, tensor if tensor in weights else tensor.clone())
         for weight in weights:
             weight.requires_grad_(False)
         with keeping_modes(module):
@@ -41,8 +42,8 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
         for weight, (data, requires_grad) in weights.items():
             weight.data = data
             weight.requires_grad_(requires_grad)
-        for part, name, buffer in buffers:
-            setattr(part, name, buffer)
+        for part, name, tensor in slots:  # On some devices, moving a weight replaces it.
+            setattr(part, name, tensor)
 
 
 @contextmanager

@@ -7,32 +7,36 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from harness import Task, are_probabilities, import_library
+from harness import Classifier, Task, are_probabilities, import_library
 
 
 def evasion() -> Any:
     return import_library("art").attacks.evasion
 
 
-class Converted(nn.Module):
-    def __init__(self, model: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
+class Bridge(nn.Module):
+    """The model as ART sees it. ART knows only CUDA and the CPU, and moves a model to its own."""
+
+    def __init__(
+        self, model: Classifier, convert: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
         super().__init__()
-        self.model, self.convert = model, convert
+        # A bound method, so that torch does not adopt the model as a part to move.
+        self.outputs, self.convert = model.forward, convert or nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.convert(self.model(images))
+        outputs: Tensor = self.convert(self.outputs(images))
+        return outputs.to(images.device)
 
 
-def logits(task: Task) -> nn.Module:
+def logits(task: Task) -> Bridge:
     if not _gives_probabilities(task):
-        return task.model
-    return Converted(task.model, lambda outputs: outputs.clamp(min=1e-37).log())
+        return Bridge(task.model)
+    return Bridge(task.model, lambda outputs: outputs.clamp(min=1e-37).log())
 
 
-def probabilities(task: Task) -> nn.Module:
-    if _gives_probabilities(task):
-        return task.model
-    return Converted(task.model, lambda outputs: outputs.softmax(1))
+def probabilities(task: Task) -> Bridge:
+    return Bridge(task.model, None if _gives_probabilities(task) else nn.Softmax(1))
 
 
 def _gives_probabilities(task: Task) -> bool:
@@ -46,7 +50,7 @@ def build(name: str, task: Task, arguments: dict[str, Any], model: nn.Module | N
 
     # The model is frozen and not a Sequential, so ART neither writes its gradients nor splits it.
     estimator = PyTorchClassifier(
-        task.model if model is None else model,
+        Bridge(task.model) if model is None else model,
         loss=nn.CrossEntropyLoss(),
         input_shape=tuple(task.images.shape[1:]),
         nb_classes=task.model.classes,

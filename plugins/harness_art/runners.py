@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from harness import LAST_HIDDEN, Task
-from harness_art.bridge import as_array, build, generate, logits, probabilities
+from harness_art.bridge import Bridge, as_array, build, generate, logits, probabilities
 from harness_art.starts import far_side
 
 Arguments = dict[str, Any]
@@ -76,7 +76,7 @@ def evolved(name: str, task: Task, arguments: Arguments) -> Tensor:
 def feature_adversaries(name: str, task: Task, arguments: Arguments) -> Tensor:
     """ART finds layers only in a Sequential, so it gets one that ends at the layer to match."""
     layer = LAST_HIDDEN if task.model.profile.last_weighted_layer is not None else None
-    method = build(name, task, arguments, nn.Sequential(task.model.but(layer=layer)))
+    method = build(name, task, arguments, nn.Sequential(Bridge(task.model.but(layer=layer))))
     return generate(method, task, y=as_array(_starts(task)[0]))
 
 

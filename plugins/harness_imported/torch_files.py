@@ -12,6 +12,8 @@ from harness_imported.loading import loading
 from harness_imported.shapes import in_accepted_batches, require_shape
 from harness_models.api import Normalization, normalizer
 
+CPU = torch.device("cpu")
+
 
 def torchscript(data: Data, *, path: ExistingPath, normalize: Normalization | None = None) -> Model:
     """A file from torch.jit.save. It holds code, which runs."""
@@ -54,7 +56,7 @@ class Exported(Loaded):
 
     def __init__(self, saved: bytes) -> None:
         super().__init__(saved)
-        program = move_to_device_pass(torch.export.load(io.BytesIO(saved)), "cpu")
+        program = self._load(CPU)
         names = program.graph_signature.user_inputs
         if len(names) != 1:
             raise InputError(f"expected a model with one input, found {len(names)}", option="path")
@@ -63,13 +65,20 @@ class Exported(Loaded):
         self.image_shape = [size if isinstance(size, int) else None for size in sizes]
         self.least, self.most = _batch_range(batch, program)
         self.program = program.module()
+        self._by_device = {CPU: self.program}
+
+    def _load(self, device: torch.device) -> torch.export.ExportedProgram:
+        """Its constants and operators name a device too, which `.to` would not change."""
+        return move_to_device_pass(torch.export.load(io.BytesIO(self._saved)), device)
 
     def train(self, mode: bool = True) -> Self:
         return self
 
     def forward(self, images: Tensor) -> Tensor:
         require_shape(images.shape[1:], self.image_shape)
-        as_rows = Classifier(self.program, device=images.device)
+        if (device := images.device) not in self._by_device:
+            self._by_device[device] = self._load(device).module().requires_grad_(False)
+        as_rows = Classifier(self._by_device[device], device=device)
         return in_accepted_batches(as_rows, images, self.least, self.most)
 
 

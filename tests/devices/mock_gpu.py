@@ -1,0 +1,118 @@
+"""A torch device that computes on the CPU, is as strict as a GPU, and counts the host's waits.
+
+It refuses to mix with CPU tensors or to become a NumPy array. It cannot be taken out of a process.
+"""
+
+from collections import Counter
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+_setup_privateuseone_for_python_backend("mock")
+DEVICE = torch.device("mock:0")
+torch.mock.get_amp_supported_dtype = lambda: [torch.bfloat16]
+aten = torch.ops.aten
+waits = Counter()
+
+ANSWERS_THE_HOST = {"_local_scalar_dense", "equal", "masked_select", "nonzero", "_unique2"}
+TAKES_CPU_INDICES = {"index", "index_put", "index_put_", "_index_put_impl_"}
+CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+
+def alias_on_cpu(value):
+    if isinstance(value, torch.device) and value.type == DEVICE.type:
+        return torch.device("cpu")
+    if isinstance(value, torch.UntypedStorage):
+        return value.memory
+    if not (isinstance(value, torch.Tensor) and value.device.type == DEVICE.type):
+        return value
+    memory = value.untyped_storage().memory
+    return torch.empty(0, dtype=value.dtype).set_(memory, *layout_of(value))
+
+
+def layout_of(tensor):
+    return tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+def storage_on_device(memory):
+    storage = torch._C._construct_storage_from_data_pointer(
+        memory.data_ptr(), DEVICE, memory.nbytes()
+    )
+    storage.memory = memory
+    return storage
+
+
+def alias_on_device(tensor, known, into=None):
+    """`known` maps the memory of an operator's arguments to their storages, which views share."""
+    memory = tensor.untyped_storage()
+    storage = known.get((memory._cdata, memory.data_ptr()))
+    storage = storage_on_device(memory) if storage is None else storage
+    into = torch._C._acc.create_empty_tensor((0,), tensor.dtype) if into is None else into
+    aten.set_.source_Storage_storage_offset.redispatch(
+        CPU_KERNEL, into, storage, *layout_of(tensor)
+    )
+    return into
+
+
+def inspect(name, tensors):
+    on_cpu = [each for each in tensors if each.is_cpu and each.ndim]
+    indexes = name in TAKES_CPU_INDICES and not tensors[0].is_cpu
+    if on_cpu and not (name == "copy_" or (indexes and not on_cpu[-1].is_floating_point())):
+        raise RuntimeError(f"{name} expected all tensors on one device, found {DEVICE} and cpu")
+    indices = tensors[1:] if name == "index" else tensors[1:-1]
+    masks = indexes and any(each.dtype == torch.bool for each in indices)
+    if name in ANSWERS_THE_HOST or on_cpu or masks:
+        waits[name] += 1
+
+
+def run_on_cpu(operator, *arguments, **keywords):
+    tensors = [each for each in tree_leaves((arguments, keywords)) if torch.is_tensor(each)]
+    inspect(operator.overloadpacket.__name__, tensors)
+    if (generator := keywords.get("generator")) and generator._cdata not in Generator.on_device:
+        raise RuntimeError(f"{operator} expected a generator on {DEVICE}")
+    aliases = {id(each): alias_on_cpu(each) for each in tensors}
+    originals = {id(aliases[id(each)]): each for each in tensors}
+    storages = [each.untyped_storage() for each in tensors if not each.is_cpu]
+    known = {(each.memory._cdata, each.data_ptr()): each for each in storages}
+
+    def there(value):
+        return aliases[id(value)] if torch.is_tensor(value) else alias_on_cpu(value)
+
+    def back(value):
+        if not torch.is_tensor(value):
+            return value
+        original = originals.get(id(value))
+        return value if original is value else alias_on_device(value, known, original)
+
+    if operator.overloadpacket is aten.remainder:  # Its divisor arrives as a plain number.
+        operator = aten.remainder
+    return tree_map(back, operator(*tree_map(there, arguments), **tree_map(there, keywords)))
+
+
+class Generator(torch.Generator):
+    on_device = set()  # noqa: RUF012
+
+    def __new__(cls, device="cpu"):
+        generator = super().__new__(cls, "cpu")
+        is_ours = torch.device(device).type == DEVICE.type
+        (cls.on_device.add if is_ours else cls.on_device.discard)(generator._cdata)
+        return generator
+
+
+def clone_storage(storage, usual=torch.UntypedStorage.clone):
+    return (
+        usual(storage) if storage.device.type == "cpu" else storage_on_device(usual(storage.memory))
+    )
+
+
+def running(operator):
+    return lambda *arguments, **keywords: run_on_cpu(operator, *arguments, **keywords)
+
+
+everything, some = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+everything.fallback(run_on_cpu, "PrivateUse1")
+# These have generic versions that would call for kernels of the device's own.
+for each in (aten.convolution, aten.convolution_backward, aten.copy_):
+    some.impl(each.default, running(each.default), "PrivateUse1")
+torch.Generator, torch.UntypedStorage.clone = Generator, clone_storage
