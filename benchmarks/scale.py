@@ -1,140 +1,114 @@
 """Every feature at a small size and at ten times the usual size; workers; and tiny units.
 
-python benchmarks/scale.py [features] [workers] [units] [FEATURE ...]
-
-The images are made here, 3×20×20 in seven classes, so nothing in the product is tuned to them.
+python benchmarks/scale.py [features] [workers] [units] [--only FEATURE ...] [--no-peers]
 """
 
-import json
+import argparse
 import os
+import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
 
 import harness
-from common import command, show, timed
+from common import command, load, show, timed
+from features import FEATURES
+from made_up import write_data, write_models, write_suite
 
-SMALL, LARGE = 50, 5000
-CLASSES, SIDE = 7, 20
-LINF = {"t": {"norm": "linf", "eps": 0.015}}
-L2 = {"t": {"norm": "l2", "eps": 0.8, "target": "random"}}
-SOLVER = {"rounds": 2, "steps": 25, "initial_weight": 1}
-BASE = {"use": "cnn", "width": 8, "train": {"epochs": 2}}
-ECOC = {"m": {"use": "ecoc", "bits": 8, "width": 0.25, "train": {"epochs": 1}}}
-DEFENSES = ("jpeg", "median")
-EXPORTS = ["latex", "markdown", "junit", "figures", "npz", "png"]
-# What each feature changes in a suite that runs fgsm on one model; and its peer's, if it has one.
-FEATURES = {
-    "fgsm, npz": ({}, {"attacks": ["torchattacks.fgsm"]}),
-    "folder": ({"data": {"use": "folder", "path": "images"}}, None),
-    "csv": ({"data": {"use": "csv", "path": "labels.csv"}}, None),
-    "pgd": ({"attacks": ["pgd"]}, {"attacks": {"torchattacks.pgd": {"steps": 40}}}),
-    "square": ({"attacks": {"square": {"steps": 100}}}, None),
-    "strongest": ({"attacks": ["strongest"]}, None),
-    "cw": ({"attacks": {"cw": SOLVER}, "threats": L2}, None),
-    "ecoc-bit, lots, ecoc": (
-        {
-            "models": ECOC,
-            "threats": L2,
-            "attacks": {"ecoc-bit": SOLVER, "lots": {"steps": 25}},
-            "analyses": ["ecoc"],
-        },
-        None,
-    ),
-    "min-l2": ({"attacks": ["min-l2"], "threats": L2}, None),
-    "defenses, transfer": (
-        {
-            "models": {"m": BASE} | {d: {"from": "m", "defenses": [d]} for d in DEFENSES},
-            "analyses": ["transfer"],
-        },
-        None,
-    ),
-    "susceptibility": (
-        {"analyses": {"susceptibility": {"measures": ["hopping", "boundary"], "top_k": 2}}},
-        None,
-    ),
-    "exports": ({"reports": EXPORTS}, None),
-}
+SMALL, USUAL, LARGE = 50, 500, 5000
 
 
-def write_data(folder, count):
-    """`count` test images, and 2,000 to train on, as an NPZ file, a folder and a CSV file."""
-    generator = np.random.default_rng(7)
-    patterns = generator.normal(0, 0.04, (CLASSES, 5, 5, 3)).repeat(4, 1).repeat(4, 2)
-    labels = generator.integers(CLASSES, size=2000 + count)
-    noise = generator.normal(0, 0.15, (len(labels), SIDE, SIDE, 3))
-    images = ((0.5 + patterns[labels] + noise).clip(0, 1) * 255).round().astype(np.uint8)
-    train = {"x_train": images[:2000], "y_train": labels[:2000]}
-    np.savez(folder / "data.npz", x_test=images[2000:], y_test=labels[2000:], **train)
-    lines = ["path,label"]
-    for place, (image, label) in enumerate(zip(images[2000:], labels[2000:], strict=True)):
-        path = Path("images", str(label), f"{place}.png")
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / path)
-        lines.append(f"{path},{label}")
-    (folder / "labels.csv").write_text("\n".join(lines))
-
-
-def write_suite(folder, changes):
-    arrays = {"use": "npz", "path": "data.npz"}
-    suite = {"data": arrays, "models": {"m": BASE}, "threats": LINF, "attacks": ["fgsm"]} | changes
-    suite["data"] = suite["data"] | {"train": arrays}
-    (folder / "suite.yaml").write_text(json.dumps(suite))
-    return folder / "suite.yaml"
-
-
-def run_here(suite):
-    return timed(harness.run, suite, out=suite.with_name("out"), fresh=True, progress=False)
+def run_here(suite, fresh=True):
+    out = suite.with_name("out")
+    results, seconds = timed(harness.run, suite, out=out, fresh=fresh, progress=False)
+    assert results.exit_status == 0, results.record["failures"]
+    return results, seconds
 
 
 def run_command(suite, *words):
-    return command(
-        "-m", "harness", "run", suite, "--fresh", "--out", suite.with_name("out"), *words
-    )
+    return command("-m", "harness", "run", suite, "--out", suite.with_name("out"), *words)
 
 
-def features(scratch, only=()):
-    """Models are trained beforehand. A peer runs through the same Python call."""
-    rows, folders = [], {count: scratch / str(count) for count in (SMALL, LARGE)}
+def answer(results):
+    """What the attack achieved, to show that speed is not bought with it."""
+    row = results.summary.iloc[0]
+    if row.status != "ok":
+        return ""
+    return f"L2 {row.median_distance:.4f}" if row.norm == "l2" else f"{row.robust_accuracy:.2%}"
+
+
+def time_feature(feature, folders, with_peer):
+    """Models are trained beforehand, and the first small run pays for imports and kernels."""
+
+    def ours(folder):
+        if feature.trains:
+            shutil.rmtree(harness.cache_folder() / "models")
+        return write_suite(folder, feature.changes)
+
+    def peer(folder):
+        if callable(feature.peer):
+            return "", timed(feature.peer, folder)[1]
+        results, seconds = run_here(write_suite(folder, feature.peer))
+        return answer(results), seconds
+
+    row = {}
+    run_here(ours(folders[SMALL]))
+    for count, folder in folders.items():
+        results, row[f"{count} API s"] = run_here(ours(folder))
+        if count != USUAL:
+            row[f"{count} CLI s"], row[f"{count} MB"] = run_command(ours(folder), "--fresh")
+    if with_peer and feature.peer:
+        peer(folders[SMALL])
+        row |= {"answer": answer(results), "peer": feature.peer_name}
+        for count in (SMALL, LARGE):
+            row["its answer"], row[f"{count} peer s"] = peer(folders[count])
+        row["times as fast"] = row[f"{LARGE} peer s"] / row[f"{LARGE} API s"]
+    return row
+
+
+def other_commands(folder):
+    """Each as a Python call, and as the words of a command if it has one."""
+    suite, out = write_suite(folder, {}), folder / "out"
+    run_here(suite)
+    models, images, labels = load(suite)
+    evaluate = partial(harness.evaluate, models["m"].module, images, labels, out=folder / "other")
+    yield "cached run", partial(run_here, suite, fresh=False), ["run", suite, "--out", out]
+    yield "check", partial(harness.check, suite), ["check", suite]
+    yield "report", partial(harness.report, out), ["report", out]
+    yield "diff", partial(harness.diff, out, out), ["diff", out, out]
+    yield "evaluate", partial(evaluate, eps=0.016, attacks=["fgsm"], progress=False), None
+
+
+def features(scratch, only=(), with_peers=True):
+    folders = {count: scratch / str(count) for count in (SMALL, USUAL, LARGE)}
     for count, folder in folders.items():
         folder.mkdir()
         write_data(folder, count)
-    for name, (changes, peer) in FEATURES.items():
-        if only and name not in only:
-            continue
-        row = {"feature": name}
-        run_here(write_suite(folders[SMALL], changes))
-        for count, folder in folders.items():
-            if peer:
-                run_here(write_suite(folders[SMALL], peer))
-                row[f"{count} peer s"] = run_here(write_suite(folder, peer))[1]
-            suite = write_suite(folder, changes)
-            results, row[f"{count} API s"] = run_here(suite)
-            assert results.exit_status == 0, results.record["failures"]
-            row[f"{count} CLI s"], row[f"{count} MB"] = run_command(suite)
-        rows.append(row)
-    for name, places in (("check", ["suite.yaml"]), ("report", ["out"]), ("diff", ["out", "out"])):
-        row = {"feature": name}
-        for count, folder in folders.items():
-            paths = [folder / place for place in places]
-            row[f"{count} API s"] = timed(getattr(harness, name), *paths)[1]
-            row[f"{count} CLI s"], row[f"{count} MB"] = command("-m", "harness", name, *paths)
-        rows.append(row)
-    show("Features", rows)
+        write_models(folder)
+    rows = {name: time_feature(FEATURES[name], folders, with_peers) for name in only or FEATURES}
+    for count, folder in folders.items() if not only else ():
+        for name, call, words in other_commands(folder):
+            row = rows.setdefault(name, {})
+            row[f"{count} API s"] = timed(call)[1]
+            if words and count != USUAL:
+                row[f"{count} CLI s"], row[f"{count} MB"] = command("-m", "harness", *words)
+    for row in rows.values():
+        row["growth"] = row[f"{LARGE} API s"] / row.pop(f"{USUAL} API s")
+    show("Features", [{"feature": name} | row for name, row in rows.items()])
 
 
 def workers(scratch):
-    write_data(scratch, 2048)
+    write_data(scratch, 4096)
     suite = write_suite(scratch, {"attacks": {"torchattacks.pgd": {"steps": 1000}}})
     run_command(suite, "--set", "attacks={}")
     rows, tables = [], []
     for count in (1, 2):
         os.environ["OMP_NUM_THREADS"] = str(count)
-        rows.append({"one-thread workers": count, "s": run_command(suite, f"--workers={count}")[0]})
+        seconds, _ = run_command(suite, "--fresh", f"--workers={count}")
+        rows.append({"one-thread workers": count, "s": seconds})
         tables.append(harness.Results.open(scratch / "out").samples)
     del os.environ["OMP_NUM_THREADS"]
     rows[1] |= {"speed-up": rows[0]["s"] / rows[1]["s"], "same tables": tables[0].equals(tables[1])}
@@ -171,10 +145,14 @@ def units(scratch, attacks=100):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (features, workers, units)}
-    chosen = [word for word in sys.argv[1:] if word in parts] or parts
-    named = [word for word in sys.argv[1:] if word not in parts]
-    for part in chosen:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="features, workers or units")
+    parser.add_argument("--only", nargs="+", default=(), choices=FEATURES, metavar="FEATURE")
+    parser.add_argument("--no-peers", action="store_true", help="They take most of the time.")
+    arguments = parser.parse_args()
+    chosen = partial(features, only=arguments.only, with_peers=not arguments.no_peers)
+    parts = {"features": chosen, "workers": workers, "units": units}
+    for part in arguments.parts or parts:
         with tempfile.TemporaryDirectory() as temporary:
             os.environ["HARNESS_CACHE"] = f"{temporary}/cache"
-            parts[part](Path(temporary), *[named] * (part == "features"))
+            parts[part](Path(temporary))

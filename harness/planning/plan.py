@@ -19,6 +19,7 @@ from harness.storage.fingerprint import code_digest, digest
 KEPT_IMAGE_BYTES = 200 * 2**20
 GALLERY_IMAGES = 32
 MOST_ROWS = 100_000
+MOST_IMAGE_ROWS = 50_000_000
 NO_GRADIENT = "the model's output has no gradient to its input"
 
 Pairing = tuple[str, str, str]
@@ -41,10 +42,14 @@ def outline(lineup: Lineup, models: Mapping[str, Classifier]) -> Outline:
         if threat.target:
             found.targets[name] = lineup.sample.targets(threat.target, lineup.classes)
     budgets = sum(len(threat.eps) for threat in suite.threats.values())
-    if (rows := len(models) * budgets * len(suite.attacks)) > MOST_ROWS:
-        message = f"models × budgets × attacks make {rows:,} rows, and the limit is {MOST_ROWS:,}"
-        suite.file.complain(("attacks",), message)
-        return found
+    rows = len(models) * budgets * len(suite.attacks)
+    for product, count, limit in (
+        ("models × budgets × attacks", rows, MOST_ROWS),
+        ("models × budgets × attacks × images", rows * len(lineup.sample), MOST_IMAGE_ROWS),
+    ):
+        if count > limit:
+            suite.file.complain(("attacks",), f"{product} is {count:,}, and the limit is {limit:,}")
+            return found
     for name in suite.attacks:
         with suite.file.blame(*suite.origins["attacks", name]):
             _pair(found, lineup, models, name)

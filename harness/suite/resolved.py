@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from harness.attacks.traits import require_libraries
 from harness.components.configured import Configured, Defense, Source, configure
@@ -21,6 +21,7 @@ from harness.suite.written import SuiteFile
 from harness.wording import eps_text
 
 BLOCKS = ("data", "models", "threats", "attacks", "analyses", "reports", "expect")
+LONGEST_SIDE = 4096
 
 
 class Header(Options):
@@ -40,6 +41,13 @@ class Selection(Options):
     size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     classes: Any = None
     class_names: tuple[str, ...] | None = None
+
+    @field_validator("size")
+    @classmethod
+    def _modest(cls, size: int | tuple[int, int] | None) -> Any:
+        if size and (side := size if isinstance(size, int) else max(size)) > LONGEST_SIDE:
+            raise ValueError(f"expected sides of at most {LONGEST_SIDE:,} pixels, found {side:,}")
+        return size
 
 
 class Layers(Options):

@@ -1,7 +1,7 @@
 """Fitted scikit-learn classifiers."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any
 
 import joblib
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from sklearn.base import BaseEstimator, is_classifier
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from harness import Data, ExistingPath, InputError, Model, Number
@@ -19,6 +20,7 @@ from harness_models.api import Normalization, normalizer
 
 # How far, as a share of the largest score, the predicted class is raised where it would not win.
 LEAD = 1e-3
+_thread_pools = cache(ThreadpoolController)
 
 
 def sklearn_model(
@@ -51,8 +53,10 @@ def _outputs(estimator: Any, labels: Tensor, layout: Layout | None, images: Tens
     """One score per label, the largest of which is always the class that `predict` gives."""
     rows = flattened(images, layout).double().numpy()
     require_shape(rows.shape[1:], [getattr(estimator, "n_features_in_", None)])
-    chosen = torch.from_numpy(estimator.predict(rows)[:, None] == estimator.classes_)
-    scores = _scores(estimator, rows, chosen)
+    # Idle BLAS threads would spin on the cores that the attack's own steps need.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        chosen = torch.from_numpy(estimator.predict(rows)[:, None] == estimator.classes_)
+        scores = _scores(estimator, rows, chosen)
     # Votes tie, and an SVC's scores can contradict its prediction.
     loses = chosen & (scores.argmax(1) != chosen.byte().argmax(1))[:, None]
     lead = LEAD * scores.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True).clamp(min=1)

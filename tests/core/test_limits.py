@@ -19,6 +19,8 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
     with zipfile.ZipFile(tmp_path / "bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x_test.npy", bytes(1000))
         archive.filelist[0].file_size = 2**36
+    many_budgets = digits.replace("0.1", "{from: 0.001, to: 0.999, step: 0.001}")
+    sweep = "attacks: {pgd: {grid: {steps: %s}}}"
     cases = {
         "512 KiB": "# " + "x" * 2**20,
         "nested 30 deep": "a: " + "[" * 3000 + "]" * 3000,
@@ -27,6 +29,9 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
         "1,000 combinations": digits
         + f"attacks: {{pgd: {{grid: {dict.fromkeys('abcdefghi', ten)}}}}}",
         "1,000 budgets": digits.replace("0.1", "{from: 0, to: 1, step: 1e-12}"),
+        "4,096 pixels": "data: {use: digits, size: 50000}\n" + base,
+        "limit is 100,000": many_budgets + sweep % list(range(1, 200)),
+        "limit is 50,000,000": many_budgets + sweep % list(range(1, 99)),
         "80,000,000 pixels": "data: {use: folder, path: huge}\n" + base,
         "would unpack to": "data: {use: npz, path: bomb.npz}\n" + base,
     }

@@ -1,12 +1,16 @@
+import io
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import ndimage, stats
 from torch import nn
 from torch.nn import functional
 
 import harness
 from harness_defenses import art_preprocessors as art
+from harness_defenses.jpeg_codec import round_trip
 from harness_defenses.randomized import noise, resize_pad
 from harness_defenses.smoothing import gaussian_blur, median
 from harness_defenses.squeezing import bit_depth, jpeg
@@ -129,3 +133,20 @@ def test_defenses_stack_in_a_suite_and_are_recorded(run):
     assert declared == [("noise", True), ("jpeg", False), ("median", True)]
     success = results.summary.query("attack == 'fgsm'").set_index("model")["success_rate"]
     assert success["squeezed"] == 0 and success["plain"] > 0.9
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_batch_of_jpegs_is_exactly_a_file_for_each_image(seed):
+    generator = np.random.default_rng(seed)
+    size, quality = generator.integers(1, 72, 2), int(generator.integers(1, 101))
+    images = generator.integers(0, 256, (5, *size, 3), np.uint8)
+    images[0], images[1] = (images[0] > 127) * 255, np.sort(images[1], axis=0)
+
+    def saved(image):
+        file = io.BytesIO()
+        Image.fromarray(image).save(file, "jpeg", quality=quality)
+        return np.asarray(Image.open(file))
+
+    with torch.autocast("cpu", torch.bfloat16):
+        found = round_trip(images.transpose(0, 3, 1, 2), quality)
+    assert np.array_equal(found.transpose(0, 2, 3, 1), list(map(saved, images)))

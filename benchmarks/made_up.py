@@ -1,0 +1,71 @@
+"""Images that nothing in the product is tuned to: 3×20×20, in seven classes, in every format."""
+
+import json
+import warnings
+from pathlib import Path
+
+import joblib
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+
+from common import load
+
+CLASSES, SIDE, TRAINING_IMAGES = 7, 20, 2000
+CNN = {"use": "cnn", "width": 8, "train": {"epochs": 2}}
+ARRAYS = {"use": "npz", "path": "data.npz"}
+
+
+def write_data(folder, count):
+    """`count` test images, as an NPZ file, a folder and a CSV file. Training images are fixed."""
+    patterns = np.random.default_rng(7).normal(0, 0.04, (CLASSES, 5, 5, 3))
+
+    def draw(seed, count):
+        generator = np.random.default_rng(seed)
+        labels = generator.permutation(count) % CLASSES
+        noise = generator.normal(0, 0.15, (count, SIDE, SIDE, 3))
+        pixels = 0.5 + patterns.repeat(4, 1).repeat(4, 2)[labels] + noise
+        return (pixels.clip(0, 1) * 255).round().astype(np.uint8), labels
+
+    (images, labels), train = draw(8, count), draw(9, TRAINING_IMAGES)
+    np.savez(folder / "data.npz", x_test=images, y_test=labels, x_train=train[0], y_train=train[1])
+    more = draw(10, count)
+    np.savez(folder / "as-many.npz", x_test=more[0], y_test=more[1])
+    lines = ["path,label"]
+    for place, (image, label) in enumerate(zip(images, labels, strict=True)):
+        path = Path("images", str(label), f"{place}.png")
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / path)
+        lines.append(f"{path},{label}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+
+
+def write_models(folder):
+    """The CNN as TorchScript, an exported program and ONNX; and a scikit-learn classifier."""
+    models, images, _ = load(write_suite(folder, {}))
+    module, example = models["m"].module.cpu(), (images[:2].cpu(),)
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.script(module).save(folder / "model.pt")
+        any_batch = ({0: torch.export.Dim.AUTO},)
+        program = torch.export.export(module, example, dynamic_shapes=any_batch)
+        torch.export.save(program, folder / "model.pt2")
+        axes = {"input_names": ["images"], "dynamic_axes": {"images": [0]}}
+        torch.onnx.export(module, example, folder / "model.onnx", dynamo=False, **axes)
+    with np.load(folder / "data.npz") as arrays:
+        rows = arrays["x_train"].reshape(TRAINING_IMAGES, -1) / 255
+        joblib.dump(LogisticRegression(tol=1e-2).fit(rows, arrays["y_train"]), folder / "model.pkl")
+
+
+def write_suite(folder, changes):
+    """fgsm on the CNN, but for `changes`."""
+    threats = {"t": {"norm": "linf", "eps": 0.015}}
+    suite = {
+        "data": ARRAYS,
+        "models": {"m": CNN},
+        "threats": threats,
+        "attacks": ["fgsm"],
+    } | changes
+    suite["data"] = {"train": ARRAYS} | suite["data"]
+    (folder / "suite.yaml").write_text(json.dumps(suite))
+    return folder / "suite.yaml"
