@@ -37,6 +37,7 @@ class AttackTraits:
     gradient: bool = True
     one_step: bool = False
     strong: bool = False
+    passes: float | None = None
     reads_data: bool = False
     requires: Mapping[str, str] = field(default_factory=dict)
     check: Callable[[Setting], None] | None = None
@@ -52,6 +53,7 @@ def attack(**traits: Any) -> Callable[[Function], Function]:
     gradient: whether it needs the model's gradient.
     one_step: whether it takes a single step.
     strong: whether a headline may rest on it alone.
+    passes: about how many forward passes each step costs an image, for estimates of the time.
     reads_data: whether it reads `task.data`, which then counts in its cache key.
     requires: the modules it imports that may be missing, each with what pip should install.
     check: called before any work. It raises `Skip` where the attack makes no sense, and

@@ -30,6 +30,7 @@ class Model:
 
     `preprocess` runs before `network`, whose layers keep their own names. `fit` trains `network`
     in place, on its device, with the global generators seeded; its result is cached.
+    `fit_gradients` is about how many images that takes a gradient of, for estimates of the time.
     A pretrained model may name its classes, each with comma-separated aliases that folders may go
     by, and the `image_size` that the data should be resized to.
     """
@@ -39,6 +40,7 @@ class Model:
     fit: Callable[[Fitting], None] | None = None
     class_names: tuple[str, ...] | None = None
     image_size: Resize | None = None
+    fit_gradients: int = 0
 
 
 @dataclass(frozen=True)

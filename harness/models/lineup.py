@@ -139,6 +139,9 @@ class Lineup:
         """Loads the weights that are cached, and names the models that still need training."""
         return [name for name, built in self._built.items() if not built.recall_weights(store)]
 
+    def training_gradients(self, name: str) -> int:
+        return self._built[name].model.fit_gradients
+
     def train(self, store: Store, progress: Progress) -> None:
         for name, built in self._built.items():
             built.train(store, progress.about(name))

@@ -1,44 +1,79 @@
-"""What a run would have to do, and about how long its attacks would take."""
+"""What a run would have to do, and about how long that would take."""
 
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 
-from harness.execution.ledger import recall
+from harness.devices import wait_for
+from harness.execution.ledger import Ledger, recall
 from harness.models.lineup import Contender
 from harness.planning.plan import Pairing, Plan
-from harness.planning.units import AttackUnit
+from harness.planning.units import AttackUnit, Unit
 
-STEP_OPTIONS = ("steps", "max_iter", "n_queries", "restarts", "rounds", "binary_search_steps")
-PASSES_OF_A_STRONG_ATTACK = 400
-PASSES_OF_AN_UNKNOWN_ATTACK = 100
+# Options that multiply an attack's work, under the names that they usually have.
+COUNTS = {"steps", "rounds", "restarts", "effort", "n_queries", "binary_search_steps"}
+COUNTS |= {"max_iter", "max_iterations", "nb_iter", "n_restarts", "nb_restarts", "nb_random_init"}
+STEPS_OF_AN_UNKNOWN_ATTACK = 100
+# In forward passes.
+GRADIENT_COST = 2
+TIMED_IMAGES = 64
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """`seconds` are the attacks'. Training the models in `untrained` comes before them."""
+
     units: int
     cached: int
     seconds: float
     untrained: list[str]
+    training_seconds: float
     skipped: dict[Pairing, str]
 
     def __str__(self) -> str:
         lines = [f"Skipped: {', '.join(pair)}: {why}" for pair, why in self.skipped.items()]
         lines.append(f"Units: {self.units}, of which {self.cached} are cached.")
-        if self.cached < self.units:
-            lines.append(f"Attacks: roughly {timedelta(seconds=math.ceil(self.seconds))}.")
         if self.untrained:
-            lines.append(f"To train first: {', '.join(self.untrained)}.")
+            duration = f" ({_roughly(self.training_seconds)})" if self.training_seconds else ""
+            lines.append(f"To train first: {', '.join(self.untrained)}{duration}.")
+        if self.cached < self.units:
+            lines.append(f"Attacks: {_roughly(self.seconds)}.")
         return "\n".join(lines)
 
 
+def _roughly(seconds: float) -> str:
+    return f"roughly {timedelta(seconds=math.ceil(seconds))}"
+
+
 def forecast(plan: Plan, untrained: list[str]) -> Forecast:
-    """An attack is timed by its cached units on that model, or else by its passes."""
-    units = plan.units()
+    lineup, units = plan.lineup, plan.units()
     ledger = recall(units, plan.bench)
+
+    @cache
+    def seconds_per_pass(model: Contender) -> float:
+        images, times = plan.bench.images(lineup.sample.chunks[0])[:TIMED_IMAGES], []
+        for _ in range(2):
+            start = time.perf_counter()
+            model.classifier.predict(images)
+            wait_for(lineup.device)
+            times.append(time.perf_counter() - start)
+        return min(times) / len(images)
+
+    training = GRADIENT_COST * sum(
+        lineup.training_gradients(name) * seconds_per_pass(plan.models[name]) for name in untrained
+    )
+    attacks = _attack_seconds(units, ledger, seconds_per_pass)
+    return Forecast(len(units), ledger.cached, attacks, untrained, training, plan.outline.skipped)
+
+
+def _attack_seconds(
+    units: list[Unit], ledger: Ledger, seconds_per_pass: Callable[[Contender], float]
+) -> float:
+    """An attack is timed by its cached units on that model, or else by its passes."""
     seen: dict[object, list[float]] = defaultdict(list)
     missing: dict[object, AttackUnit] = {}
     for unit in (each for each in units if isinstance(each, AttackUnit)):
@@ -47,29 +82,18 @@ def forecast(plan: Plan, untrained: list[str]) -> Forecast:
         else:
             missing[unit.job] = unit
 
-    @cache
-    def seconds_per_pass(model: Contender) -> float:
-        images = plan.bench.images(plan.lineup.sample.chunks[0])[:32]
-        times = []
-        for _ in range(2):
-            start = time.perf_counter()
-            model.classifier.predict(images).cpu()
-            times.append(time.perf_counter() - start)
-        return 2 * min(times) / len(images)  # A gradient costs about two forward passes.
+    def per_image(unit: AttackUnit) -> float:
+        if known := seen.get((unit.model, unit.attack)):
+            return sum(known) / len(known)
+        return _attack_passes(unit) * seconds_per_pass(unit.model)
 
-    seconds = 0.0
-    for unit in missing.values():
-        known = seen.get((unit.model, unit.attack))
-        per_image = (
-            sum(known) / len(known) if known else _passes(unit) * seconds_per_pass(unit.model)
-        )
-        seconds += per_image * len(unit.clean.chunk)
-    return Forecast(len(units), ledger.cached, seconds, untrained, plan.outline.skipped)
+    return sum(per_image(unit) * len(unit.clean.chunk) for unit in missing.values())
 
 
-def _passes(unit: AttackUnit) -> float:
-    options = dict(unit.attack.options)
-    counts = [options[name] for name in STEP_OPTIONS if isinstance(options.get(name), int)]
-    if unit.traits.one_step or counts:
-        return float(math.prod(counts))
-    return PASSES_OF_A_STRONG_ATTACK if unit.traits.strong else PASSES_OF_AN_UNKNOWN_ATTACK
+def _attack_passes(unit: AttackUnit) -> float:
+    options, traits = dict(unit.attack.options), unit.traits
+    counts = [options[name] for name in COUNTS if isinstance(options.get(name), int)]
+    if traits.passes:
+        return traits.passes * float(math.prod(counts))
+    steps = math.prod(counts) if traits.one_step or counts else STEPS_OF_AN_UNKNOWN_ATTACK
+    return float(steps) * (GRADIENT_COST if traits.gradient else 1)

@@ -20,6 +20,7 @@ FEWEST_CLASSES = {"apgd-dlr": 3, "apgd-t": 4}
     norms=list(NORM_NAMES),
     goals=["untargeted"],
     strong=True,
+    passes=10_000,
     requires={"pyautoattack": "pyautoattack>=0.2"},
 )
 def autoattack(

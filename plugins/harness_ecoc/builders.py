@@ -46,7 +46,8 @@ def ecoc(
         loss = partial(hinge, codebook=network.codebook)
         fit(ensemble, data.train, fine_tune or train, fitting, loss)
 
-    return Model(network, fit=both_stages)
+    gradients = train.gradients(data) + (fine_tune or train).gradients(data)
+    return Model(network, fit=both_stages, fit_gradients=gradients)
 
 
 def ecoc_softmax(

@@ -50,6 +50,10 @@ class Adversarial(Options):
             raise ValueError(f"an L∞ budget is at most 1. Did you mean {self.eps:g}/255?")
         return self
 
+    @property
+    def steps_taken(self) -> int:
+        return 1 if self.method == "fgsm" else self.steps
+
     def objective(
         self, module: nn.Module, loss: Loss, images: Tensor, labels: Tensor, share_done: float
     ) -> Tensor:
@@ -65,7 +69,7 @@ class Adversarial(Options):
         self, module: nn.Module, images: Tensor, gain: Callable[[Tensor], Tensor], scale: float
     ) -> Tensor:
         norm, eps = NORMS[self.norm], self.eps * scale
-        steps = 1 if self.method == "fgsm" else self.steps
+        steps = self.steps_taken
         step = scale * (self.step_size or self.eps * min(1.25, 2.5 / steps))
         attacked = (images + norm.random(images, eps)).clamp(0, 1)
         module.eval()  # The search must not move batch norm's statistics.

@@ -1,8 +1,7 @@
 """The training loop of every built-in model."""
 
 import math
-import pickle
-from pathlib import Path
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness import Data, Fitting, Model, Number, Options, Split, has_fast_bfloat16
+from harness_models.checkpoints import Checkpoint
 from harness_models.objectives import LOSSES, Adversarial, Loss
 
 
@@ -27,6 +27,11 @@ class Training(Options):
     noise: Number = 0.0
     adversarial: Adversarial | None = None
 
+    def gradients(self, data: Data) -> int:
+        """How many images it takes a gradient of."""
+        searching = self.adversarial.steps_taken if self.adversarial else 0
+        return self.epochs * len(data.train) * (1 + searching)
+
 
 DEFAULT_TRAINING = Training()
 
@@ -36,7 +41,8 @@ def trainable(
 ) -> Model:
     """The model that a builder returns to have `network` trained on the suite's data."""
     whole = network if preprocess is None else nn.Sequential(preprocess, network)
-    return Model(network, preprocess, lambda fitting: fit(whole, data.train, training, fitting))
+    train = partial(fit, whole, data.train, training)
+    return Model(network, preprocess, train, fit_gradients=training.gradients(data))
 
 
 def fit(
@@ -55,7 +61,7 @@ def fit(
     weights = [each for each in module.parameters() if each.requires_grad]
     optimizer = torch.optim.AdamW(weights, weight_decay=training.weight_decay, fused=True)
     bfloat16 = has_fast_bfloat16(device) and math.prod(split.shape) >= 256
-    checkpoint = _Checkpoint(next(fitting.checkpoints), module, optimizer)
+    checkpoint = Checkpoint(next(fitting.checkpoints), module, optimizer)
     module.train()
     order: tuple[Tensor, ...] = ()
     for step in fitting.progress.track(range(checkpoint.restore(), steps), "Training"):
@@ -103,34 +109,3 @@ def _augmented(images: Tensor, training: Training) -> Tensor:
     if training.noise:
         images = (images + training.noise * torch.randn_like(images)).clamp(0, 1)
     return images
-
-
-class _Checkpoint:
-    def __init__(
-        self, path: Path | None, module: nn.Module, optimizer: torch.optim.Optimizer
-    ) -> None:
-        self._path, self._module, self._optimizer = path, module, optimizer
-        self._device = next(module.parameters()).device
-
-    def save(self, step: int) -> None:
-        if self._path is None:
-            return
-        gpus = torch.cuda.get_rng_state_all() if self._device.type == "cuda" else []
-        parts = self._module.state_dict(), self._optimizer.state_dict()
-        partial = self._path.with_suffix(".partial")
-        torch.save((step, *parts, torch.get_rng_state(), gpus), partial)
-        partial.replace(self._path)
-
-    def restore(self) -> int:
-        """The step to go on from."""
-        if self._path is None:
-            return 0
-        try:
-            step, weights, moments, cpu, gpus = torch.load(self._path, "cpu", weights_only=True)
-        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
-            return 0
-        self._module.load_state_dict(weights)
-        self._optimizer.load_state_dict(moments)
-        torch.set_rng_state(cpu)
-        torch.cuda.set_rng_state_all(gpus)
-        return int(step)

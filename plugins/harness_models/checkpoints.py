@@ -1,0 +1,41 @@
+"""The state of training at the end of an epoch, from which an interrupted run goes on."""
+
+import io
+import pickle
+from pathlib import Path
+
+import torch
+from torch import nn
+
+
+class Checkpoint:
+    def __init__(
+        self, path: Path | None, module: nn.Module, optimizer: torch.optim.Optimizer
+    ) -> None:
+        self._path, self._module, self._optimizer = path, module, optimizer
+        self._device = next(module.parameters()).device
+
+    def save(self, step: int) -> None:
+        if self._path is None:
+            return
+        gpus = torch.cuda.get_rng_state_all() if self._device.type == "cuda" else []
+        parts = self._module.state_dict(), self._optimizer.state_dict()
+        # Through memory, because torch would report a full disk as a fault in its archive.
+        torch.save((step, *parts, torch.get_rng_state(), gpus), content := io.BytesIO())
+        partial = self._path.with_suffix(".partial")
+        partial.write_bytes(content.getbuffer())
+        partial.replace(self._path)
+
+    def restore(self) -> int:
+        """The step to go on from."""
+        if self._path is None:
+            return 0
+        try:
+            step, weights, moments, cpu, gpus = torch.load(self._path, "cpu", weights_only=True)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+            return 0
+        self._module.load_state_dict(weights)
+        self._optimizer.load_state_dict(moments)
+        torch.set_rng_state(cpu)
+        torch.cuda.set_rng_state_all(gpus)
+        return int(step)
