@@ -1,9 +1,11 @@
 """Native PGD beside its peers, the cost of wrapping, start-up, the cache, and memory.
 
-python benchmarks/core.py [pgd] [wrappers] [startup] [cache] [limits]
+python benchmarks/core.py [pgd] [wrappers] [startup] [cache] [limits] [compilation]
 """
 
+import copy
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from art.estimators.classification import PyTorchClassifier
 
 import harness
 from common import command, data_entry, data_folder, load, model_entry, show, timed
+from harness.attacks.speedups import fold_batch_norm
 
 STEPS = 40
 ROUNDS = 2
@@ -158,7 +161,38 @@ def limits():
     show("All 10,000 MNIST test images", [{"s": seconds, "peak MB": megabytes}])
 
 
+def compiled_beside_steering(name):
+    model, images, _ = correct_ones(suite_for(name, 0.1, 256, "pgd"))
+    model.module.requires_grad_(False)
+    steering, module = harness.Steering(model, images), copy.deepcopy(model.module)
+    fold_batch_norm(module, lambda: module(images[:2]))
+    module.requires_grad_(False).to(memory_format=torch.channels_last)
+    compiled = torch.compile(module, dynamic=True)  # Batches shrink as images leave.
+    bfloat16 = steering.choices["precision"] == "bfloat16"
+
+    def plain():
+        steering.gradient(images, lambda outputs: outputs[:, 0])
+
+    def with_compiler():
+        for batch in images.split(steering.batch_size):
+            with torch.autocast(images.device.type, torch.bfloat16, enabled=bfloat16):
+                outputs = compiled(batch := batch.detach().requires_grad_())
+            torch.autograd.grad(outputs[:, 0].sum(), batch)
+
+    row = {"model": name, "first call s": timed(with_compiler)[1]}
+    for title, call in (("fast path ms", plain), ("compiled ms", with_compiler)):
+        row[title] = 1000 * min(timed(call)[1] for _ in range(10))
+    return row
+
+
+def compilation():
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch
+        rows = [compiled_beside_steering(name) for name, _, _ in PGD_CASES]
+    show("A gradient of about 256 images, with and without torch.compile", rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pgd, wrappers, startup, cache, limits)}
+    parts = {part.__name__: part for part in (pgd, wrappers, startup, cache, limits, compilation)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -1,6 +1,7 @@
 """The one judge. Attacks only propose images; success is decided here, on the real model."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ PICKING_DRAWS = 16
 SCORING_DRAWS = 32
 # Outputs differ between batch sizes by about a millionth of their scale.
 CONFIRMING_MARGIN = 2e-5
+PIECE_VALUES = 2**18
 
 
 class Rejected(Exception):
@@ -71,13 +73,24 @@ def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
         raise Rejected("the attack returned images with NaN or infinite pixels")
     if low < -1e-5 or high > 1 + 1e-5:
         raise Rejected(f"the attack returned pixels from {low:.4g} to {high:.4g}, outside [0, 1]")
-    candidates = candidates.clamp(0, 1)
+    pieces = _pieces(candidates, images)
+    admitted = [_within(each.clamp(0, 1), clean, norm, eps) for each, clean in pieces]
+    return torch.cat(admitted).to(device)
+
+
+def _pieces(*batches: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """A few images at a time, whose copies in float64 stay in the cache."""
+    size = max(1, PIECE_VALUES // batches[0][0].numel())
+    return zip(*(each.split(size) for each in batches), strict=True)
+
+
+def _within(candidates: Tensor, images: Tensor, norm: Norm, eps: float) -> Tensor:
     origin = images.double()
     delta = norm.denoised(candidates - origin)
     candidates = (origin + delta).float()
     farthest = float(norm.size(delta).max())
     if farthest <= eps:
-        return candidates.to(device)
+        return candidates
     pixel_rounding = float(norm.size(norm.denoised(torch.full_like(delta[:1], 2**-22))))
     if farthest > eps * (1 + 1e-4) + pixel_rounding:
         raise Rejected(f"the attack moved an image by {farthest:.6g}, outside the budget {eps:.6g}")
@@ -85,7 +98,7 @@ def admit(proposed: Any, images: Tensor, norm: Norm, eps: float) -> Tensor:
     candidates = (origin + delta).float()
     # Rounding to float32 must go toward the clean image, or it would overshoot again.
     outward = (candidates - origin).abs() > delta.abs()
-    return torch.where(outward, candidates.nextafter(images), candidates).to(device)
+    return torch.where(outward, candidates.nextafter(images), candidates)
 
 
 def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, seed: int) -> Arrays:
@@ -127,8 +140,9 @@ def judge(
     if recheck.any():
         after = verdict(model, rounded[recheck], goals[recheck], targeted, seed)
         survives[recheck] = after["picking"] < 0.5
-    delta = candidates.cpu() - images.cpu().double()
-    sizes = _as_arrays(distance=norm.size(delta), l2=NORMS["l2"].size(delta))
+    deltas = (each - clean.double() for each, clean in _pieces(candidates.cpu(), images.cpu()))
+    distance, l2 = torch.cat([torch.stack([norm.size(d), NORMS["l2"].size(d)]) for d in deltas], 1)
+    sizes = _as_arrays(distance=distance, l2=l2)
     return result | sizes | {"survives_8bit": survives}
 
 

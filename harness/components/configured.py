@@ -16,7 +16,8 @@ from pydantic import (
 from harness.components.options import Context, Options, invalid
 from harness.components.registry import KINDS, Component, Registry
 from harness.errors import InputError, describe
-from harness.storage.fingerprint import code_digest, digest
+from harness.storage.code_fingerprint import code_digest
+from harness.storage.fingerprint import digest
 
 
 @cache

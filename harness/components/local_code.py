@@ -15,7 +15,8 @@ import pydantic
 
 from harness.components.options import require_path, resolve_path
 from harness.errors import InputError, describe, unknown
-from harness.storage.fingerprint import digest, library_digest, origin_digest
+from harness.storage.code_fingerprint import library_digest, origin_digest
+from harness.storage.fingerprint import digest
 from harness.suite.yaml_text import Written
 
 # The folders that suites' files came from, the latest first, and those files' module names.

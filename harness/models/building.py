@@ -18,7 +18,8 @@ from harness.models.inspection import inspected
 from harness.models.lending import borrowed
 from harness.progress import Progress
 from harness.seeds import derive_seed, seeded
-from harness.storage.fingerprint import digest, library_digest, origin_digest
+from harness.storage.code_fingerprint import library_digest, origin_digest
+from harness.storage.fingerprint import digest
 from harness.storage.store import Store
 
 

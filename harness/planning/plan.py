@@ -14,7 +14,8 @@ from harness.models.lineup import Contender, Lineup
 from harness.output.results import Trial
 from harness.planning.analyses import Analysis, Probe, Replay, Study
 from harness.planning.units import AttackUnit, Bench, CleanUnit, ProbeUnit, ReplayUnit, Unit
-from harness.storage.fingerprint import code_digest, digest
+from harness.storage.code_fingerprint import code_digest
+from harness.storage.fingerprint import digest
 
 KEPT_IMAGE_BYTES = 200 * 2**20
 GALLERY_IMAGES = 32

@@ -22,7 +22,8 @@ from harness.devices import kind_of
 from harness.models.lineup import Contender
 from harness.planning.analyses import Probe, ProbeTask
 from harness.seeds import derive_seed, generator_for, seeded
-from harness.storage.fingerprint import code_digest, digest, library_digest
+from harness.storage.code_fingerprint import code_digest, library_digest
+from harness.storage.fingerprint import digest
 from harness.storage.store import Record, Store
 
 # An attack that reads more data than this stays where the data is.

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from harness.storage.cache import describe_cache, prune
-from harness.storage.fingerprint import code_digest
+from harness.storage.code_fingerprint import code_digest
 from toys import labelled, linear, row
 
 NETS = """

@@ -18,7 +18,8 @@ def suite(model, data=None):
 
 
 def blank(*shape, classes=10):
-    return Data(Split(torch.zeros(classes, *shape).numpy(), range(classes)))
+    split = Split(torch.zeros(classes, *shape).numpy(), range(classes))
+    return Data(split, lambda: split)
 
 
 @pytest.mark.parametrize("model", [{"use": "alexnet"}, {"use": "resnet", "depth": 8}])
