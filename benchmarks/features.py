@@ -13,7 +13,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import harness
 from harness_models.small import cnn
-from made_up import ARRAYS, CLASSES, CNN
+from made_up import ARRAYS, CLASSES, CNN, SIDE
 
 L2 = {"threats": {"t": {"norm": "l2", "eps": 0.8, "target": "random"}}}
 FOOLBOX = L2 | {"plugins": [str(Path(__file__).with_name("foolbox_peers.py"))]}
@@ -75,6 +75,7 @@ TRAINING = {
     },
 }
 ART_JPEG = {"use": "art.jpeg-compression", "quality": 75}
+RESNET = {"use": "torchvision", "name": "resnet18", "weights": "resnet18.pt", "classes": CLASSES}
 TWINS = {"m": CNN} | {name: {"from": "m", "defenses": [name]} for name in ("jpeg", "median")}
 
 FEATURES = {
@@ -86,7 +87,7 @@ FEATURES = {
         L2 | attacks("cw", **SOLVER), "foolbox", FOOLBOX | attacks("foolbox.cw", **SOLVER)
     ),
     "min-l2": Feature(
-        L2 | attacks("min-l2"), "foolbox's DDN", FOOLBOX | attacks("foolbox.ddn", steps=1000)
+        L2 | attacks("min-l2"), "foolbox's DDN", FOOLBOX | attacks("foolbox.ddn", steps=100)
     ),
     "ecoc-bit": Feature(ECOC | L2 | attacks("ecoc-bit", **SOLVER) | {"analyses": ["ecoc"]}),
     "lots": Feature(ECOC | L2 | attacks("lots", steps=50)),
@@ -113,6 +114,8 @@ FEATURES = {
     "boundary": Feature(surveyed("boundary")),
     "folder": Feature({"data": {"use": "folder", "path": "images"}}),
     "csv": Feature({"data": {"use": "csv", "path": "labels.csv"}}),
+    "mnist's format": Feature({"data": {"use": "mnist", "root": ".", "train": None}}),
+    "torchvision": Feature({"data": ARRAYS | {"size": SIDE}, "models": {"m": RESNET}}),
     "torchscript": Feature(imported("torchscript", "model.pt") | attacks("pgd")),
     "torch-export": Feature(imported("torch-export", "model.pt2") | attacks("pgd")),
     "onnx": Feature(imported("onnx", "model.onnx") | SQUARE),

@@ -1,4 +1,4 @@
-"""Images that nothing in the product is tuned to: 3×20×20, in seven classes, in every format."""
+"""Images that nothing in the product is tuned to: 3×18×18, in six classes, in every format."""
 
 import json
 import warnings
@@ -9,29 +9,35 @@ import numpy as np
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from torchvision.models import resnet18
 
 from common import load
+from harness import seeded
 
-CLASSES, SIDE, TRAINING_IMAGES = 7, 20, 2000
+CLASSES, SIDE, TRAINING_IMAGES = 6, 18, 2000
 CNN = {"use": "cnn", "width": 8, "train": {"epochs": 2}}
 ARRAYS = {"use": "npz", "path": "data.npz"}
 
 
 def write_data(folder, count):
-    """`count` test images, as an NPZ file, a folder and a CSV file. Training images are fixed."""
-    patterns = np.random.default_rng(7).normal(0, 0.04, (CLASSES, 5, 5, 3))
+    """`count` test images, as NPZ, IDX, a folder and a CSV file. Training images are fixed."""
+    patterns = np.random.default_rng(7).normal(0, 0.04, (CLASSES, 6, 6, 3))
 
     def draw(seed, count):
         generator = np.random.default_rng(seed)
         labels = generator.permutation(count) % CLASSES
         noise = generator.normal(0, 0.15, (count, SIDE, SIDE, 3))
-        pixels = 0.5 + patterns.repeat(4, 1).repeat(4, 2)[labels] + noise
+        pixels = 0.5 + patterns.repeat(3, 1).repeat(3, 2)[labels] + noise
         return (pixels.clip(0, 1) * 255).round().astype(np.uint8), labels
 
     (images, labels), train = draw(8, count), draw(9, TRAINING_IMAGES)
     np.savez(folder / "data.npz", x_test=images, y_test=labels, x_train=train[0], y_train=train[1])
     more = draw(10, count)
     np.savez(folder / "as-many.npz", x_test=more[0], y_test=more[1])
+    for prefix, (colour, classes) in {"t10k": (images, labels), "train": train}.items():
+        for name, array in ("images-idx3", colour[..., 0]), ("labels-idx1", classes):
+            header = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes()
+            (folder / f"{prefix}-{name}-ubyte").write_bytes(header + array.astype("u1").tobytes())
     lines = ["path,label"]
     for place, (image, label) in enumerate(zip(images, labels, strict=True)):
         path = Path("images", str(label), f"{place}.png")
@@ -42,7 +48,7 @@ def write_data(folder, count):
 
 
 def write_models(folder):
-    """The CNN as TorchScript, an exported program and ONNX; and a scikit-learn classifier."""
+    """The CNN as TorchScript, an exported program and ONNX; a ResNet; a scikit-learn model."""
     models, images, _ = load(write_suite(folder, {}))
     module, example = models["m"].module.cpu(), (images[:2].cpu(),)
     with warnings.catch_warnings(action="ignore"):
@@ -52,6 +58,8 @@ def write_models(folder):
         torch.export.save(program, folder / "model.pt2")
         axes = {"input_names": ["images"], "dynamic_axes": {"images": [0]}}
         torch.onnx.export(module, example, folder / "model.onnx", dynamo=False, **axes)
+    with seeded(0):
+        torch.save(resnet18(num_classes=CLASSES).state_dict(), folder / "resnet18.pt")
     with np.load(folder / "data.npz") as arrays:
         rows = arrays["x_train"].reshape(TRAINING_IMAGES, -1) / 255
         joblib.dump(LogisticRegression(tol=1e-2).fit(rows, arrays["y_train"]), folder / "model.pkl")

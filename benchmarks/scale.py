@@ -16,6 +16,7 @@ import torch
 import harness
 from common import command, load, show, timed
 from features import FEATURES
+from harness.storage.cache import describe_cache
 from made_up import write_data, write_models, write_suite
 
 SMALL, USUAL, LARGE = 50, 500, 5000
@@ -79,6 +80,7 @@ def other_commands(folder):
     yield "check", partial(harness.check, suite), ["check", suite]
     yield "report", partial(harness.report, out), ["report", out]
     yield "diff", partial(harness.diff, out, out), ["diff", out, out]
+    yield "cache", describe_cache, ["cache"]
     yield "evaluate", partial(evaluate, eps=0.016, attacks=["fgsm"], progress=False), None
 
 
@@ -109,9 +111,11 @@ def workers(scratch):
         os.environ["OMP_NUM_THREADS"] = str(count)
         seconds, _ = run_command(suite, "--fresh", f"--workers={count}")
         rows.append({"one-thread workers": count, "s": seconds})
-        tables.append(harness.Results.open(scratch / "out").samples)
+        stored = harness.Results.open(scratch / "out").tables.values()
+        tables.append([each.drop(columns="seconds", errors="ignore") for each in stored])
     del os.environ["OMP_NUM_THREADS"]
-    rows[1] |= {"speed-up": rows[0]["s"] / rows[1]["s"], "same tables": tables[0].equals(tables[1])}
+    same = all(one.equals(two) for one, two in zip(*tables, strict=True))
+    rows[1] |= {"speed-up": rows[0]["s"] / rows[1]["s"], "same tables": same}
     show("Workers, whole command", rows)
 
 
@@ -135,10 +139,14 @@ def units(scratch, attacks=100):
         "attacks": {"idle": {"grid": {"number": list(range(attacks))}}},
     }
     rows = []
-    for title in ("computed", "cached"):
+    for title, more in (
+        ("computed", {}),
+        ("cached", {}),
+        ("on two workers", {"workers": 2, "fresh": True}),
+    ):
         options = {"out": scratch / "out", "progress": False, "plugins": [sys.modules[__name__]]}
-        results, seconds = timed(harness.run, suite, **options)
-        count = results.record["units"][title]
+        results, seconds = timed(harness.run, suite, **options, **more)
+        count = sum(results.record["units"].values())
         each = {"ms per unit": 1000 * seconds / count, "ms per attack": 10 * seconds / attacks}
         rows.append({"run": title, "units": count, "s": seconds, **each})
     show(f"{100 * attacks:,} tiny attacks, with their probes, tables and report", rows)

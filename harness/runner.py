@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.allocator import reusing_freed_memory
 from harness.components.extras import require
 from harness.components.registry import Registry
-from harness.devices import choose_device, kind_of, repeatable_float32
+from harness.devices import choose_device, repeatable_float32
 from harness.errors import InputError
 from harness.execution.dispatch import execute
 from harness.execution.ledger import Ledger, recall
-from harness.memory import reusing_freed_memory
 from harness.models.lineup import Lineup
 from harness.output.publishing import publish, require_writable, staging
 from harness.output.rendering import render
@@ -108,9 +108,10 @@ def _cluster(
 
 
 def _plan(lineup: Lineup, store: Store, cluster: "Cluster | None", loans: ExitStack) -> Plan:
-    attack_device = cluster.device_kind if cluster else kind_of(lineup.device)
-    bench = Bench(lineup.data, lineup.suite.seed, lineup.device, attack_device, store)
-    return Plan(lineup, lineup.contenders(loans), bench)
+    models = lineup.contenders(loans)
+    on_workers = cluster.take_on(models.values()) if cluster else {}
+    bench = Bench(lineup.data, lineup.suite.seed, lineup.device, store, on_workers)
+    return Plan(lineup, models, bench)
 
 
 def _write(results: Results, suite: Suite) -> None:

@@ -38,7 +38,9 @@ def faulty(task):
         fault.unlink()
         if fault.stem.startswith("SIG"):
             os.kill(os.getpid(), getattr(signal, fault.stem))
-        time.sleep(3 if fault.stem == "slow" else 1000)
+        while fault.stem == "loop":
+            task.model(task.images)
+        time.sleep(1000)
     return task.images + task.eps * torch.randn_like(task.images).sign()
 
 @harness.hookimpl
@@ -46,14 +48,31 @@ def harness_attacks():
     return {"faulty": faulty}
 """
 NEIGHBOUR = """
+import functools
 import torch
 
+@functools.cache
+def one():
+    return 1
+
 class Net(torch.nn.Sequential):
+    def forward(self, images):
+        from imported_late import same
+
+        return super().forward(same(images)) * one()
+
     def __init__(self):
         super().__init__(torch.nn.Flatten(), torch.nn.Linear(36, 4))
         self[1].weight.data = torch.randn(4, 36, generator=torch.Generator().manual_seed(0))
         self[1].bias.data = -0.5 * self[1].weight.data.sum(1)
+        torch.nn.utils.parametrizations.weight_norm(self[1])
 """
+FILES = {
+    "suite.yaml": SUITE,
+    "faulty.py": FAULTY,
+    "neighbour.py": NEIGHBOUR,
+    "imported_late.py": "def same(images): return images",
+}
 
 
 class Project:
@@ -63,7 +82,7 @@ class Project:
     def __init__(self, folder, patch):
         self.folder = folder / "project"
         self.folder.mkdir()
-        for name, text in ("suite.yaml", SUITE), ("faulty.py", FAULTY), ("neighbour.py", NEIGHBOUR):
+        for name, text in FILES.items():
             (self.folder / name).write_text(text)
         images, labels = labelled(300)
         np.savez(self.folder / "data.npz", x_test=images, y_test=labels)

@@ -15,10 +15,10 @@ from harness.attacks.judge import admit, judge
 from harness.attacks.norms import NORMS
 from harness.attacks.task import Task
 from harness.attacks.traits import Kind
+from harness.batches import in_batches
 from harness.components.extras import import_library
 from harness.data.splits import Data
 from harness.devices import wait_for
-from harness.memory import in_batches
 from harness.models.classifier import Classifier
 from harness.models.lending import guarded
 from harness.seeds import generator_for, seeded

@@ -37,6 +37,7 @@ class AttackTraits:
     gradient: bool = True
     one_step: bool = False
     strong: bool = False
+    counts: Collection[str] = ("steps", "rounds", "restarts")
     passes: float | None = None
     reads_data: bool = False
     requires: Mapping[str, str] = field(default_factory=dict)
@@ -53,6 +54,7 @@ def attack(**traits: Any) -> Callable[[Function], Function]:
     gradient: whether it needs the model's gradient.
     one_step: whether it takes a single step.
     strong: whether a headline may rest on it alone.
+    counts: the options whose product is its number of steps.
     passes: about how many forward passes each step costs an image, for estimates of the time.
     reads_data: whether it reads `task.data`, which then counts in its cache key.
     requires: the modules it imports that may be missing, each with what pip should install.

@@ -15,13 +15,13 @@ import pydantic
 
 from harness.components.options import require_path, resolve_path
 from harness.errors import InputError, describe, unknown
-from harness.storage.code_fingerprint import library_digest, origin_digest
+from harness.storage.code_fingerprint import code_behind, library_digest, origin_digest
 from harness.storage.fingerprint import digest
 from harness.suite.yaml_text import Written
 
-# The folders that suites' files came from, the latest first, and those files' module names.
+# The folders that suites' files came from, the latest first; their module names, the latest last.
 _folders: list[Path] = []
-_named: set[str] = set()
+_named: list[str] = []
 
 
 def import_file(path: Path) -> ModuleType:
@@ -34,7 +34,7 @@ def import_file(path: Path) -> ModuleType:
     name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
-    _named.add(name)
+    _named[:] = [*(each for each in _named if each != name), name]
     wrote_bytecode = sys.dont_write_bytecode
     sys.path.insert(0, str(path.parent))
     # Python trusts bytecode written in the same second as an edit of the same length.
@@ -74,6 +74,20 @@ def _neighbours() -> list[str]:
 def local_modules() -> list[ModuleType]:
     """The modules that came from suites' own files."""
     return [sys.modules[name] for name in (*_named, *_neighbours()) if name in sys.modules]
+
+
+def local_sources() -> dict[str, bytes]:
+    """Suites' own files, under the relative paths that they would be imported from."""
+    found = {}
+    for module in (sys.modules[name] for name in _named if name in sys.modules):
+        file = Path(str(module.__file__))
+        if file.exists():
+            for path, source in code_behind(module)[0].items():
+                if path == file:
+                    found[f"{module.__name__}.py"] = source
+                if path.is_relative_to(file.parent):
+                    found[path.relative_to(file.parent).as_posix()] = source
+    return found
 
 
 @dataclass(frozen=True)

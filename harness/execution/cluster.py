@@ -1,25 +1,25 @@
 """Sends attacks to Dask workers, and sees each to its end when workers hang, die or join."""
 
-import copy
 import logging
-import os
 import queue
+import uuid
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
-import cloudpickle
 import torch
 from distributed import KilledWorker
 
-from harness.components.local_code import local_modules
+from harness.components.local_code import local_sources
 from harness.errors import InputError, describe
 from harness.execution import worker
 from harness.execution.connection import local_client, remote_client
 from harness.execution.endings import Ending
+from harness.execution.packing import packed, send_local_code_by_value
 from harness.models.lineup import Contender
 from harness.planning.units import AttackUnit, Unit, core_digest
 
@@ -28,7 +28,7 @@ SECONDS_BETWEEN_LOOKS = 1
 SUPPLIES_PREFIX = "harness-for-"
 DATA = "data"
 
-Job = list[AttackUnit]
+AttackJob = list[AttackUnit]
 logger = logging.getLogger("harness")
 
 
@@ -47,9 +47,20 @@ class Cluster:
         self._resources, self._is_local, self._has_workers = resources, not scheduler, True
         self._client: Any = resources.enter_context(remote_client(scheduler)) if scheduler else None
         self._identity = self._identify_workers() if scheduler else worker.identify(device)
-        self.device_kind = self._identity.device_kind
+        self._models: dict[Contender, bytes] = {}
 
-    def __call__(self, jobs: list[Job]) -> Iterator[tuple[Unit, Ending]]:
+    def take_on(self, models: Iterable[Contender]) -> dict[Contender, str]:
+        """The models that can be sent, each with the kind of device that will attack it."""
+        send_local_code_by_value()
+        for model in models:
+            try:
+                self._models[model] = packed(model.classifier)
+            except Exception as error:
+                reason = describe(error).partition("\n")[0]
+                logger.warning("'%s' cannot be sent, and is attacked here: %s", model.name, reason)
+        return dict.fromkeys(self._models, self._identity.device_kind)
+
+    def __call__(self, jobs: list[AttackJob]) -> Iterator[tuple[Unit, Ending]]:
         if self._is_local:
             self._client = self._resources.enter_context(local_client(self._workers))
         self._send_supplies(jobs)
@@ -59,10 +70,10 @@ class Cluster:
             if future.status == "error" and isinstance(future.exception(), KilledWorker):
                 suspects.append(job)
             else:
-                yield from zip(job, self._endings(future, len(job)), strict=True)
+                yield from zip(job, _endings(future, len(job)), strict=True)
         for suspect in suspects:
             ((job, future),) = self._completed([suspect])
-            yield from zip(job, self._endings(future, len(job)), strict=True)
+            yield from zip(job, _endings(future, len(job)), strict=True)
 
     def _identify_workers(self) -> worker.Identity:
         self._count_workers()
@@ -83,27 +94,26 @@ class Cluster:
         self._has_workers = count > 0
         return count
 
-    def _send_supplies(self, jobs: list[Job]) -> None:
-        for module in local_modules():  # Workers have no copy of the suite's own files.
-            cloudpickle.register_pickle_by_value(module)
-        pickled = {model.fingerprint: _pickled(model) for model in {job[0].model for job in jobs}}
+    def _send_supplies(self, jobs: list[AttackJob]) -> None:
+        pickled = {job[0].model.fingerprint: self._models[job[0].model] for job in jobs}
         if any(job[0].traits.reads_data for job in jobs):
-            pickled[DATA] = cloudpickle.dumps(jobs[0][0].bench.data.in_memory())
+            pickled[DATA] = packed(jobs[0][0].bench.data.in_memory())
         threads = max(1, torch.get_num_threads() // self._workers) if self._is_local else None
         client, self._supplies = self._client, SUPPLIES_PREFIX + self._client.id
         for abandoned in client.run_on_scheduler(_supplies_of_killed_runs):
             self._withdraw(abandoned)
         self._resources.callback(self._withdraw, self._supplies)
-        client.register_plugin(worker.Supplies(pickled, self._device, threads), name=self._supplies)
+        supplies = worker.Supplies(pickled, local_sources(), self._device, threads)
+        client.register_plugin(supplies, name=self._supplies)
 
     def _withdraw(self, supplies: str) -> None:
         if not self._is_local and self._client.status == "running":
             with suppress(OSError, ValueError):  # A worker is gone, or another run was quicker.
                 self._client.unregister_worker_plugin(supplies)
 
-    def _completed(self, jobs: list[Job]) -> Iterator[tuple[Job, Any]]:
+    def _completed(self, jobs: list[AttackJob]) -> Iterator[tuple[AttackJob, Any]]:
         """Each job with its finished future. Few are in flight, since each holds its images."""
-        waiting, running = deque(jobs), dict[Any, Job]()
+        waiting, running = deque(jobs), dict[Any, AttackJob]()
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         while waiting or running:
             room = JOBS_IN_FLIGHT_PER_WORKER * max(1, self._count_workers())
@@ -117,9 +127,9 @@ class Cluster:
                 continue
             yield running.pop(future), future
 
-    def _submit(self, job: Job) -> Any:
+    def _submit(self, job: AttackJob) -> Any:
         order = worker.Order(
-            attempt=replace(job[0].attempt(), data=None),
+            pickled_attempt=packed(replace(job[0].attempt(), data=None)),
             budgets=[unit.eps for unit in job],
             keeps_images=[unit.keeps_images for unit in job],
             model=job[0].model.fingerprint,
@@ -129,32 +139,20 @@ class Cluster:
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # It is a chunk of images.
-            arguments = self._supplies, cloudpickle.dumps(order)
-            return self._client.submit(worker.carry_out, *arguments, pure=False)
-
-    def _endings(self, future: Any, count: int) -> list[Ending]:
-        try:
-            reply: worker.Reply = future.result()
-        except KilledWorker:
-            return ["every worker that ran it died, perhaps for lack of memory"] * count
-        except Exception as error:
-            return [describe(error)] * count
-        future.release()
-        if reply.hung:
-            with suppress(OSError):  # It cannot answer. Its nanny starts a new one.
-                self._client.run(os._exit, 1, workers=[reply.hung], on_error="ignore")
-        return reply.endings
+            # As one value, since Dask would search the arguments for its own kinds of object.
+            task = partial(worker.carry_out, self._supplies, order)
+            return self._client.submit(task, key=f"attack-{uuid.uuid4().hex}")
 
 
-def _pickled(model: Contender) -> bytes:
+def _endings(future: Any, count: int) -> list[Ending]:
     try:
-        on_cpu = model.classifier
-        if on_cpu.device.type != "cpu":
-            on_cpu = copy.deepcopy(on_cpu).cpu()
-        return bytes(cloudpickle.dumps(on_cpu))
+        return list(future.result())
+    except KilledWorker:
+        return ["every worker that ran it died, perhaps for lack of memory"] * count
     except Exception as error:
-        message = f"the model '{model.name}' cannot be sent to workers: {describe(error)}"
-        raise InputError(message) from error
+        return [describe(error)] * count
+    finally:
+        future.release()
 
 
 def _supplies_of_killed_runs(dask_scheduler: Any) -> list[str]:

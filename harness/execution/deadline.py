@@ -1,27 +1,34 @@
 """Stops a unit that runs past its time limit."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 class OutOfTime(BaseException):
     """Not an `Exception`, so that an attack's own error handling lets it through."""
 
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"stopped at the time limit of {seconds:g} s for a unit")
+
+def deadline(seconds: float) -> AbstractContextManager[None]:
+    if hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread():
+        return _alarm(seconds)
+    return _timer(seconds)
+
+
+def interrupt(thread: threading.Thread) -> None:
+    """Raises `OutOfTime` in the thread, at its next line of Python."""
+    identity = ctypes.c_ulong(thread.ident or 0)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(OutOfTime))
 
 
 @contextmanager
-def deadline(seconds: float) -> Iterator[None]:
-    """Works where there are alarm signals: on the main thread, and not on Windows."""
-    if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
-        yield
-        return
+def _alarm(seconds: float) -> Iterator[None]:
+    """A signal also ends a sleep, or a wait for a lock."""
 
     def ring(*_: object) -> None:
-        raise OutOfTime(seconds)
+        raise OutOfTime
 
     handler = signal.signal(signal.SIGALRM, ring)
     # It rings again each second, in case a bare `except:` swallows it.
@@ -31,3 +38,16 @@ def deadline(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, *earlier)
         signal.signal(signal.SIGALRM, handler)
+
+
+@contextmanager
+def _timer(seconds: float) -> Iterator[None]:
+    seconds = min(seconds, threading.TIMEOUT_MAX)
+    timer = threading.Timer(seconds, interrupt, [threading.current_thread()])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()  # Or it could strike the next unit.

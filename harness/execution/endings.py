@@ -19,8 +19,13 @@ def endings_of(outcomes: Iterator[Outcome], count: int, time_limit: float) -> It
         try:
             with deadline(time_limit):
                 ending: Ending = failure or next(outcomes)
-        except (Exception, SystemExit, OutOfTime) as error:
+        except OutOfTime:
+            ending = failure = too_late(time_limit)
+        except (Exception, SystemExit) as error:
             logger.debug("A unit failed", exc_info=True)
-            plain = isinstance(error, Rejected | OutOfTime)
-            ending = failure = str(error) if plain else describe(error)
+            ending = failure = str(error) if isinstance(error, Rejected) else describe(error)
         yield ending
+
+
+def too_late(time_limit: float) -> str:
+    return f"stopped at the time limit of {time_limit:g} s for a unit"

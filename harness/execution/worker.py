@@ -1,9 +1,10 @@
 """What runs on a Dask worker: it keeps the run's models, and makes one attempt at a time."""
 
+import os
 import pickle
-import queue
 import re
 import threading
+import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -12,16 +13,22 @@ from typing import Any, NamedTuple
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
+from harness.allocator import reusing_freed_memory
 from harness.attacks.attempts import Attempt, Outcome
 from harness.devices import batch_size, choose_device, kind_of, repeatable_float32
-from harness.execution.deadline import OutOfTime
-from harness.execution.endings import Ending, endings_of
-from harness.memory import reusing_freed_memory
+from harness.execution.deadline import interrupt
+from harness.execution.endings import Ending, endings_of, too_late
+from harness.execution.packing import importable
 from harness.models.classifier import Classifier
 from harness.planning.units import core_digest
 
+# How long an attack gets to stop, and then the run to fetch the news, before the process ends.
+GRACE_SECONDS = 5
+
 # Seeds and costs are the whole process's, so a worker's threads must take turns.
 _turn = threading.Lock()
+# Python 3.11 cannot parse source in two threads at once.
+_parsing = threading.Lock()
 
 
 class Identity(NamedTuple):
@@ -32,13 +39,17 @@ class Identity(NamedTuple):
 
 
 def identify(device: str) -> Identity:
-    return Identity(kind_of(choose_device(device)), core_digest())
+    with _parsing:
+        return Identity(kind_of(choose_device(device)), core_digest())
 
 
 class Supplies(WorkerPlugin):
-    """A run's models and data, by key. Dask hands a plugin to each worker once, as it joins."""
+    """A run's models, data and files. Dask hands a plugin to each worker once, as it joins."""
 
-    def __init__(self, pickled: dict[str, bytes], device: str, threads: int | None) -> None:
+    def __init__(
+        self, pickled: dict[str, bytes], sources: dict[str, bytes], device: str, threads: int | None
+    ) -> None:
+        self.sources = sources
         self._pickled, self._device_name, self._threads = pickled, device, threads
         self._opened: dict[str, Any] = {}
 
@@ -74,7 +85,7 @@ def _moved(model: Classifier, device: torch.device) -> Classifier:
 class Order:
     """One job. `model` and `data` are keys of the supplies."""
 
-    attempt: Attempt
+    pickled_attempt: bytes
     budgets: list[float]
     keeps_images: list[bool]
     model: str
@@ -83,47 +94,56 @@ class Order:
     time_limit: float
 
 
-class Reply(NamedTuple):
-    endings: list[Ending]
-    # The worker's address if the attack hangs in it. Only ending the process stops a thread.
-    hung: str | None
-
-
-def carry_out(supplies_name: str, pickled_order: bytes) -> Reply:
+def carry_out(supplies_name: str, order: Order) -> list[Ending]:
+    """The attack runs in a thread of its own, which this one watches."""
     worker: Any = get_worker()
     supplies: Supplies = worker.plugins[supplies_name]
-    order: Order = pickle.loads(pickled_order)
     if identify(str(supplies.device)) != order.identity:
         raise RuntimeError(f"the worker {worker.name} has another device or release than the rest")
-    outcomes = _outcomes(order, supplies, supplies[order.model])
-    finished: queue.SimpleQueue[Ending] = queue.SimpleQueue()
+    endings: list[Ending] = []
 
     def run() -> None:
-        try:
-            with closing(outcomes):
-                for ending in endings_of(outcomes, len(order.budgets), order.time_limit):
-                    finished.put(ending)
-        finally:  # A hung attack keeps the turn, so that nothing runs beside it.
-            _turn.release()
+        with closing(_outcomes(order, supplies)) as outcomes:
+            for ending in endings_of(outcomes, len(order.budgets), order.time_limit):
+                endings.append(ending)
 
+    thread = threading.Thread(target=run, daemon=True)
+    task = worker.state.tasks[worker.get_current_task()]
     _turn.acquire()
-    threading.Thread(target=run, daemon=True).start()
-    endings: list[Ending] = []
-    try:
-        for _ in order.budgets:
-            endings.append(finished.get(timeout=order.time_limit))
-    except queue.Empty:
-        late = [str(OutOfTime(order.time_limit))] * (len(order.budgets) - len(endings))
-        return Reply([*endings, *late], worker.address)
-    return Reply(endings, None)
+    if task.state == "cancelled":
+        _turn.release()
+        return []
+    thread.start()
+    if _comes_to_an_end(thread, endings, order.time_limit, task):
+        _turn.release()
+    else:  # It keeps the turn, so that nothing runs beside it. The nanny starts a new worker.
+        threading.Timer(GRACE_SECONDS, os._exit, [1]).start()
+    late = [too_late(order.time_limit)] * len(order.budgets)
+    return [*endings, *late][: len(order.budgets)]
 
 
-def _outcomes(
-    order: Order, supplies: Supplies, model: Classifier
-) -> Generator[Outcome, None, None]:
+def _comes_to_an_end(
+    thread: threading.Thread, endings: list[Ending], time_limit: float, task: Any
+) -> bool:
+    """Waits for it. Only a thread that is stuck outside Python outlasts its deadline."""
+    done, patience = None, 0.0
+    while thread.is_alive():
+        if done != (done := len(endings)):  # The limit is for each unit.
+            patience = time.monotonic() + time_limit + GRACE_SECONDS
+        if task.state == "cancelled":  # Its run was stopped.
+            interrupt(thread)
+            patience = min(patience, time.monotonic() + GRACE_SECONDS)
+        if time.monotonic() > patience:
+            return False
+        thread.join(1)
+    return True
+
+
+def _outcomes(order: Order, supplies: Supplies) -> Generator[Outcome, None, None]:
     torch.set_num_threads(supplies.threads)
-    attempt = replace(order.attempt, data=supplies[order.data] if order.data else None)
-    with repeatable_float32(supplies.device), reusing_freed_memory():
-        outcomes = attempt.outcomes(model, order.budgets)
+    with importable(supplies.sources), repeatable_float32(supplies.device), reusing_freed_memory():
+        attempt: Attempt = pickle.loads(order.pickled_attempt)
+        attempt = replace(attempt, data=supplies[order.data] if order.data else None)
+        outcomes = attempt.outcomes(supplies[order.model], order.budgets)
         for (record, images), keeps in zip(outcomes, order.keeps_images, strict=True):
             yield record, images if keeps else None

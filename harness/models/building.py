@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.batches import is_out_of_memory
 from harness.components.configured import Configured
 from harness.data.splits import Data
 from harness.devices import kind_of
@@ -92,6 +93,8 @@ class BuiltModel:
             raise
         except Exception as error:
             shape = "×".join(map(str, examples.shape[1:]))
+            if is_out_of_memory(error):
+                raise InputError(f"memory is too short for this model on {shape} images") from error
             raise InputError(
                 f"the model fails on the data's images, of shape {shape}, in float32: "
                 + describe(error)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from harness.batches import in_batches
 from harness.errors import InputError, unknown
-from harness.memory import in_batches
 
 LAST_HIDDEN = "last-hidden"
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.batches import in_batches, is_out_of_memory
 from harness.devices import batch_size
 from harness.errors import InputError
-from harness.memory import in_batches, is_out_of_memory
 from harness.models.classifier import Classifier, Profile
 from harness.seeds import seeded
 from harness.storage.fingerprint import digest

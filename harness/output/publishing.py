@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
+from harness.output.results import require_known_format
 
 PREVIOUS = "previous"
 REPLACED = "replaced"
@@ -23,6 +24,7 @@ def require_writable(folder: Path) -> None:
     existing = next(each for each in (folder, *folder.resolve().parents) if each.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"cannot write to {folder}: {existing} is not a writable folder")
+    require_known_format(_record_in(folder).get("format_version", 0), folder)
 
 
 @contextmanager

@@ -41,11 +41,7 @@ class Results:
         folder = Path(folder)
         try:
             record = json.loads((folder / "run.json").read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{folder} has format {record['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade adversarial-harness to open it"
-                )
+            require_known_format(record["format_version"], folder)
             tables = {
                 name: pd.read_parquet(folder / STORED / f"{name}.parquet")
                 for name in record["tables"]
@@ -99,6 +95,14 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<Results in {self.folder}: {', '.join(self.tables)}>"
+
+
+def require_known_format(version: int, folder: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade adversarial-harness to use it"
+        )
 
 
 def _mapped(path: Path) -> NDArray[np.float32]:

@@ -14,9 +14,6 @@ from harness.models.lineup import Contender
 from harness.planning.plan import Pairing, Plan
 from harness.planning.units import AttackUnit, Unit
 
-# Options that multiply an attack's work, under the names that they usually have.
-COUNTS = {"steps", "rounds", "restarts", "effort", "n_queries", "binary_search_steps"}
-COUNTS |= {"max_iter", "max_iterations", "nb_iter", "n_restarts", "nb_restarts", "nb_random_init"}
 STEPS_OF_AN_UNKNOWN_ATTACK = 100
 # In forward passes.
 GRADIENT_COST = 2
@@ -92,7 +89,7 @@ def _attack_seconds(
 
 def _attack_passes(unit: AttackUnit) -> float:
     options, traits = dict(unit.attack.options), unit.traits
-    counts = [options[name] for name in COUNTS if isinstance(options.get(name), int)]
+    counts = [options[name] for name in traits.counts if isinstance(options.get(name), int)]
     if traits.passes:
         return traits.passes * float(math.prod(counts))
     steps = math.prod(counts) if traits.one_step or counts else STEPS_OF_AN_UNKNOWN_ATTACK

@@ -43,15 +43,20 @@ class Bench:
     data: Data
     seed: int
     device: torch.device
-    # Workers may have another kind of device than this process.
-    attack_device: str
     store: Store
+    # The models that workers attack, each with their kind of device, which may not be this one's.
+    on_workers: dict[Contender, str] = field(default_factory=dict)
+    # The ledger fills this in, and units read from it what they need of each other.
     records: dict[str, Record] = field(default_factory=dict)
     _held: dict[str, tuple[object, Any]] = field(default_factory=dict)
 
     @cached_property
+    def device_kind(self) -> str:
+        return kind_of(self.device)
+
+    @cached_property
     def fingerprint(self) -> str:
-        return digest(self.seed, kind_of(self.device), core_digest())
+        return digest(self.seed, self.device_kind, core_digest())
 
     @cached_property
     def data_fingerprint(self) -> str:
@@ -79,7 +84,7 @@ class Unit:
     model: Contender
     needs: tuple["Unit", ...] = ()
     keeps_images: bool = False
-    # Whether a worker can compute it.
+    # Whether a worker computes it.
     travels: bool = False
 
     @cached_property
@@ -137,7 +142,8 @@ class AttackUnit(Unit):
     def __post_init__(self) -> None:
         self.needs = (self.clean,)
         self.traits = attack_traits(self.attack)
-        self.travels = not self.traits.reads_data or self.bench.data.values <= MOST_VALUES_SENT
+        too_much_data = self.traits.reads_data and self.bench.data.values > MOST_VALUES_SENT
+        self.travels = self.model in self.bench.on_workers and not too_much_data
         self._search = self.norm, self.eps if self.traits.kind == "budgeted" else math.inf
 
     def identity(self) -> object:
@@ -145,7 +151,7 @@ class AttackUnit(Unit):
         if data and not self.bench.data.has_train:
             data = digest(data, self.bench.data.attacked)
         libraries = [library_digest(module) for module in self.traits.requires]
-        device = self.bench.attack_device if self.travels else None
+        device = self.bench.on_workers[self.model] if self.travels else self.bench.device_kind
         return "attack", self.attack, libraries, data, device, self.norm, self.eps, self.targets
 
     @property

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from harness.storage.fingerprint import digest
@@ -20,22 +21,25 @@ def code_digest(target: Any) -> str:
     """Covers the file that defines `target`, the local files it imports, and their libraries."""
     target = inspect.unwrap(target)
     module = target if inspect.ismodule(target) else sys.modules.get(target.__module__)
-    file = getattr(module, "__file__", None)
-    if module is None or file is None:
+    if module is None or getattr(module, "__file__", None) is None:
         return uuid.uuid4().hex  # Code typed at a prompt has no file to watch: never reuse it.
+    sources, libraries = code_behind(module)
+    return digest(_place_in_file(target), sorted({*map(digest, sources.values()), *libraries}))
+
+
+def code_behind(module: ModuleType) -> tuple[dict[Path, bytes], set[str]]:
+    """The source of the module and of the local files it imports, and their libraries' digests."""
     package = module.__name__.partition(".")[0]
-    parts: set[str] = set()
-    seen: set[Path] = set()
-    pending = [Path(file)]
+    sources: dict[Path, bytes] = {}
+    libraries: set[str] = set()
+    pending = [Path(str(module.__file__))]
     spaces = [getattr(each, "__dict__", {}) for each in list(sys.modules.values())]
     loaded = {space.get("__file__"): space.get("__spec__") for space in spaces}
     while pending:
         path = pending.pop()
-        if path in seen:
+        if path in sources:
             continue
-        seen.add(path)
-        source = _running_source(path, loaded.get(str(path)))
-        parts.add(digest(source))
+        source = sources[path] = _running_source(path, loaded.get(str(path)))
         for level, name in _imports(source) if path.suffix == ".py" else ():
             top = name.partition(".")[0]
             if level:
@@ -47,10 +51,10 @@ def code_digest(target: Any) -> str:
             elif top in sys.stdlib_module_names:
                 continue
             elif top != package and (installed := library_digest(top)):
-                parts.add(installed)
+                libraries.add(installed)
             else:
                 pending += [file for root in _roots(top) for file in _files(root, name)]
-    return digest(_place_in_file(target), sorted(parts))
+    return sources, libraries
 
 
 def _running_source(path: Path, spec: object) -> bytes:

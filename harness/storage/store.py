@@ -4,7 +4,8 @@ import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,37 +35,30 @@ class Store:
         self.folder = folder
 
     def load(self, key: str, *, needs_images: bool = False) -> Record | None:
-        """The record, or None if it is absent, cut short, or lacks images that are needed."""
-        try:
-            with safe_open(_used(self._path("units", key)), "numpy") as file:
-                names = set(file.keys())
-                if needs_images and self._IMAGES not in names:
-                    return None
-                arrays = {name: file.get_tensor(name) for name in names - {self._IMAGES}}
-                return Record(arrays, json.loads(file.metadata()["facts"]))
-        except (FileNotFoundError, SafetensorError):
+        """The record, or None if it is absent, damaged, or lacks images that are needed."""
+        record = _read(self._path("units", key), () if needs_images else (self._IMAGES,))
+        if record and needs_images and record.arrays.pop(self._IMAGES, None) is None:
             return None
+        return record
 
     def load_images(self, key: str) -> NDArray[np.float32]:
-        with safe_open(self._path("units", key), "numpy") as file:
-            images: NDArray[np.float32] = file.get_tensor(self._IMAGES)
-        return images
+        if not (record := _read(self._path("units", key))):
+            raise FileNotFoundError("a cached unit was deleted or damaged during the run")
+        return record.arrays[self._IMAGES]
 
     def save(self, key: str, record: Record, images: NDArray[np.float32] | None = None) -> None:
         if images is None and self.load(key, needs_images=True):
             return  # Another run may be counting on those images.
         arrays = record.arrays | ({} if images is None else {self._IMAGES: images})
-        _write(self._path("units", key), arrays, {"facts": json.dumps(record.facts)})
+        _write(self._path("units", key), Record(arrays, record.facts))
 
     def load_weights(self, key: str) -> Arrays | None:
-        try:
-            return safetensors.numpy.load_file(_used(self._path("models", key)))
-        except (FileNotFoundError, SafetensorError):
-            return None
+        record = _read(self._path("models", key))
+        return record.arrays if record else None
 
     def save_weights(self, key: str, weights: Arrays) -> None:
         path = self._path("models", key)
-        _write(path, weights)
+        _write(path, Record(weights, {}))
         for checkpoint in path.parent.glob(f"{key}.*.checkpoint"):
             checkpoint.unlink()
 
@@ -82,19 +76,28 @@ class Store:
         return self.folder / kind / key[:2] / f"{key}.safetensors"
 
 
-def _used(path: Path) -> Path:
-    """Marks the file as used now, so that pruning spares it."""
+def _read(path: Path, leaving_out: Collection[str] = ()) -> Record | None:
+    """A machine that loses power can leave a file of the right length with the wrong bytes."""
     with suppress(OSError):
-        os.utime(path)
-    return path
+        os.utime(path)  # So that pruning spares it.
+    try:
+        with safe_open(path, "numpy") as file:
+            facts, checksums = (json.loads(file.metadata()[part]) for part in ("facts", "crc32"))
+            arrays = {name: file.get_tensor(name) for name in checksums if name not in leaving_out}
+    except (FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
+        return None
+    whole = all(zlib.crc32(each.data) == checksums[name] for name, each in arrays.items())
+    return Record(arrays, facts) if whole else None
 
 
-def _write(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
+def _write(path: Path, record: Record) -> None:
+    arrays = {name: np.require(each, requirements="C") for name, each in record.arrays.items()}
+    checksums = {name: zlib.crc32(each.data) for name, each in arrays.items()}
+    metadata = {"facts": json.dumps(record.facts), "crc32": json.dumps(checksums)}
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
-        in_order = {name: np.require(each, requirements="C") for name, each in arrays.items()}
-        partial.write_bytes(safetensors.numpy.save(in_order, metadata))
+        partial.write_bytes(safetensors.numpy.save(arrays, metadata))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

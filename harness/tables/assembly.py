@@ -86,12 +86,13 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         failure = ledger.failure_among(replays)
         if failure and not ledger.failure_among([*plan.attacks[trial], *plan.clean[model]]):
             failures.append(f"{model}, images of {trial.attack} on {trial.model}: {failure}")
+    attack_device = next(iter(plan.bench.on_workers.values()), plan.bench.device_kind)
     return {
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "suite": suite.as_written(),
         "versions": _versions(plan),
-        "hardware": hardware(lineup.device) | {"attack_device": plan.bench.attack_device},
+        "hardware": hardware(lineup.device) | {"attack_device": attack_device},
         "units": ledger.counts(),
         "failures": failures,
         "data": {

@@ -14,6 +14,11 @@ from harness_libraries.signatures import parameters
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Extent = PositiveInt | Fraction
 NUDGE = 1e-3
+# What the libraries call their numbers of steps and of restarts.
+COUNTS = (
+    *("steps", "max_iter", "max_iterations", "nb_iter", "n_queries"),
+    *("restarts", "n_restarts", "nb_restarts", "nb_random_init", "binary_search_steps"),
+)
 RANGES: dict[str, Any] = {
     "real": Number,
     "positive": Annotated[Number, Field(gt=0)],
@@ -53,7 +58,7 @@ def component(library: Library, name: str) -> Callable[..., Tensor]:
     run.__module__, run.__doc__ = library.runners.__module__, library.summary(name)
     run.__name__ = run.__qualname__ = name
     requires = {library.module: library.requirement, **row.traits.get("requires", {})}
-    traits = {**row.traits, "requires": requires}
+    traits = {**row.traits, "requires": requires, "counts": COUNTS}
     return attack(norms=row.norms, goals=row.goals, check=check, **traits)(run)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zipfile
 from pathlib import Path
 
 import torch
@@ -31,8 +32,11 @@ class Checkpoint:
         if self._path is None:
             return 0
         try:
+            with zipfile.ZipFile(self._path) as archive:
+                if archive.testzip():  # torch does not check its own checksums.
+                    return 0
             step, weights, moments, cpu, gpus = torch.load(self._path, "cpu", weights_only=True)
-        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError, zipfile.BadZipFile):
             return 0
         self._module.load_state_dict(weights)
         self._optimizer.load_state_dict(moments)

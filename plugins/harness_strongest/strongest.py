@@ -38,7 +38,7 @@ POLISH = Recipe(steps=40, start="best", softness=0.03, step=0.3, temperature=0, 
 SQUARE_TRIAL, SQUARE_SHORT, SQUARE_LONG = 300, 1000, 5000
 
 
-@attack(norms=["linf", "l2"], gradient=False, strong=True, passes=300)
+@attack(norms=["linf", "l2"], gradient=False, strong=True, counts=["effort"], passes=300)
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
     probes = probes_for(task)

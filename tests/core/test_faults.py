@@ -2,6 +2,7 @@
 
 import resource
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_killed_training_goes_on_from_its_last_epoch(project, training_steps, mo
     assert project.run(overrides=[TRAINED]).samples.equals(resumed.samples)
 
 
-def test_a_full_disk_then_a_truncated_file(project):
+def test_a_full_disk_then_damaged_files(project):
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -71,11 +72,17 @@ def test_a_full_disk_then_a_truncated_file(project):
     assert process.returncode == 3
     assert not list(project.cache.rglob("*.partial"))
     project.assert_undisturbed(project.run())
+    # With every unit cached, it is the output that does not fit. The earlier one must stand.
+    assert project.start(preexec_fn=small_disk).wait(timeout=400) == 3
+    project.assert_undisturbed(harness.Results.open(project.folder / "out"))
     files = sorted(project.cache.rglob("*.safetensors"))
     files[0].write_bytes(files[0].read_bytes()[:-9])
     files[1].write_bytes(b"")
+    content = files[2].read_bytes()
+    header = 8 + int.from_bytes(content[:8], "little")
+    files[2].write_bytes(content[:header].ljust(len(content), b"\0"))
     results = project.run()
-    assert results.record["units"]["computed"] == 2
+    assert results.record["units"]["computed"] == 3
     project.assert_undisturbed(results)
 
 
@@ -87,6 +94,13 @@ def test_two_runs_share_a_cache_and_train_a_model_once(project, training_steps, 
     project.undisturbed = project.run(overrides=[TRAINED])
     for name in "ab":
         project.assert_undisturbed(harness.Results.open(project.folder / name))
+
+
+def test_a_looping_attack_is_stopped_off_the_main_thread(project):
+    project.plant("loop")
+    with ThreadPoolExecutor() as pool:
+        results = pool.submit(project.run, overrides={"time_limit": 2}).result()
+    assert_only_one_unit_failed(results, "time limit")
 
 
 def test_a_hanging_attack_is_stopped(project):

@@ -1,5 +1,6 @@
 """Input past a stated limit gets a quick refusal."""
 
+import gzip
 import subprocess
 import sys
 import zipfile
@@ -19,6 +20,10 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
     with zipfile.ZipFile(tmp_path / "bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x_test.npy", bytes(1000))
         archive.filelist[0].file_size = 2**36
+    with zipfile.ZipFile(tmp_path / "dense.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x_test.npy", bytes(1000))
+        archive.filelist[0].file_size = 2**31
+    (tmp_path / "t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(2**24)) * 200)
     many_budgets = digits.replace("0.1", "{from: 0.001, to: 0.999, step: 0.001}")
     sweep = "attacks: {pgd: {grid: {steps: %s}}}"
     cases = {
@@ -34,13 +39,15 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
         "limit is 50,000,000": many_budgets + sweep % list(range(1, 99)),
         "80,000,000 pixels": "data: {use: folder, path: huge}\n" + base,
         "would unpack to": "data: {use: npz, path: bomb.npz}\n" + base,
+        "200 times": "data: {use: npz, path: dense.npz}\n" + base,
+        "limit of 1 GiB": "data: {use: mnist, root: .}\n" + base,
     }
     for place, text in enumerate(cases.values()):
         (tmp_path / f"{place}.yaml").write_text(text)
     program = f"""
 import resource, harness.runner
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**30,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**31,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 for place in range({len(cases)}):
     try:

@@ -31,3 +31,5 @@ def test_a_newer_format_gets_a_clear_message(folder):
     (folder / "run.json").write_text(json.dumps(record | {"format_version": 99}))
     with pytest.raises(harness.InputError, match=r"format 99.*Upgrade"):
         harness.report(folder)
+    with pytest.raises(harness.InputError, match=r"format 99.*Upgrade"):
+        harness.run("quickstart", out=folder)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +20,7 @@ import harness
 from faulty_project import assert_only_one_unit_failed, wait_until
 from harness.execution.worker import own_device
 from harness.planning.units import AttackUnit
+from toys import linear, suite
 
 
 def test_local_workers_listen_on_loopback_and_survive_a_loss(project):
@@ -78,7 +80,7 @@ def test_an_attack_that_kills_every_worker_fails_alone(project, monkeypatch):
 
 def test_workers_get_a_model_once_and_give_the_tables_of_one_process(run, tmp_path, monkeypatch):
     (tmp_path / "net.py").write_text(COUNTED_NET)
-    suite = {
+    written = {
         "data": {"use": "digits", "samples": 300},
         "models": {"m": {"use": "python", "factory": f"{tmp_path}/net.py:Net", "train": {}}},
         "threats": {"t": {"norm": "l2", "eps": [0.5, 1], "target": "next"}},
@@ -87,9 +89,9 @@ def test_workers_get_a_model_once_and_give_the_tables_of_one_process(run, tmp_pa
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        alone = run(suite)
+        alone = run(written)
         monkeypatch.delattr(AttackUnit, "outcomes")  # So that no attack can run here.
-        spread = run(suite, workers=2, fresh=True)
+        spread = run(written, workers=2, fresh=True)
     finally:
         torch.set_num_threads(threads)
     assert spread.exit_status == 0
@@ -152,27 +154,47 @@ def cluster(project, tmp_path):
     assert not list(elsewhere.rglob("*.safetensors"))
 
 
-def test_an_existing_cluster_outlives_a_hang_and_a_killed_run(project, cluster):
+def on_worker(address, function):
+    with distributed.Client(address, set_as_default=False) as client:
+        (answer,) = client.run(function).values()
+    return answer
+
+
+def test_a_hang_ends_its_worker_only_if_nothing_else_stops_it(project, cluster):
     address, _ = cluster
-    project.plant("hang")
-    results = project.run(scheduler=address, overrides={"time_limit": 5})
-    assert_only_one_unit_failed(results, "time limit")
-    project.plant("slow")
+    assert harness.check(project.folder / "suite.yaml", scheduler=address).cached == 0
+    first = on_worker(address, os.getpid)
+    for fault in ("loop", "hang"):
+        assert on_worker(address, os.getpid) == first
+        project.plant(fault)
+        results = project.run(scheduler=address, overrides={"time_limit": 3})
+        assert_only_one_unit_failed(results, "time limit")
+    project.assert_undisturbed(project.run(scheduler=address))
+    assert on_worker(address, os.getpid) != first
+
+
+@pytest.mark.parametrize("fault", ["loop", "hang"])
+def test_a_killed_run_leaves_nothing_in_the_way_of_the_next(project, cluster, fault):
+    def supplies(dask_worker):
+        return [name for name in dask_worker.plugins if name.startswith("harness")]
+
+    address, _ = cluster
+    project.plant(fault)
     process = project.start("--scheduler", address)
     wait_until(lambda: not project.planted)
     process.kill()
     process.communicate()
-    forecast = harness.check(project.folder / "suite.yaml", scheduler=address)
-    assert forecast.units - forecast.cached == 1
-    with distributed.Client(address, set_as_default=False) as client:
+    assert on_worker(address, supplies)
+    project.assert_undisturbed(project.run(scheduler=address))
+    assert not on_worker(address, supplies)
 
-        def held():
-            (names,) = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
-            return [name for name in names if name.startswith("harness")]
 
-        assert held()
-        project.assert_undisturbed(project.run(scheduler=address))
-        assert not held()
+def test_a_model_that_cannot_be_sent_is_attacked_here(run, caplog):
+    model = linear()
+    model.lock = threading.Lock()
+    alone, spread = (run(suite(model=model), workers=count, fresh=True) for count in (1, 2))
+    assert spread.exit_status == 0 and spread.samples.equals(alone.samples)
+    assert "'m' cannot be sent" in caplog.text
 
 
 def test_a_lost_scheduler_ends_the_run(project, cluster):
