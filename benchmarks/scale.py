@@ -46,7 +46,7 @@ def time_feature(feature, folders, with_peer):
 
     def ours(folder):
         if feature.trains:
-            shutil.rmtree(harness.cache_folder() / "models")
+            shutil.rmtree(harness.cache_folder() / "models", ignore_errors=True)
         return write_suite(folder, feature.changes)
 
     def peer(folder):
@@ -63,7 +63,10 @@ def time_feature(feature, folders, with_peer):
             row[f"{count} CLI s"], row[f"{count} MB"] = run_command(ours(folder), "--fresh")
     if with_peer and feature.peer:
         peer(folders[SMALL])
-        row |= {"answer": answer(results), "peer": feature.peer_name}
+        row |= {
+            "answer": "" if callable(feature.peer) else answer(results),
+            "peer": feature.peer_name,
+        }
         for count in (SMALL, LARGE):
             row["its answer"], row[f"{count} peer s"] = peer(folders[count])
         row["times as fast"] = row[f"{LARGE} peer s"] / row[f"{LARGE} API s"]

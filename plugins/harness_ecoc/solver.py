@@ -13,6 +13,8 @@ from harness import NORMS, Steering, copy_where
 from harness_ecoc.ray import Accepts, onto_boundary
 
 CHECKS_PER_ROUND = 10
+# Adam swings past the boundary and back, and half a swing would look like a stall.
+FEWEST_STEPS_PER_CHECK = 20
 # The least gain between checks, as a share of the loss, before and after a success.
 STALLED, SETTLED = 2e-3, 3e-2
 # For how many checks a gain is expected to go on.
@@ -145,7 +147,7 @@ class _Search:
         settings, record = self.settings, self.smallest.square()
         now = _Round.start(rows, weights, self.problem.images[rows], settings.step_size)
         succeeded, lowest_before = torch.zeros_like(record, dtype=torch.bool), now.lowest
-        stretch = math.ceil(settings.steps / CHECKS_PER_ROUND)
+        stretch = max(FEWEST_STEPS_PER_CHECK, math.ceil(settings.steps / CHECKS_PER_ROUND))
         for first in range(1, settings.steps + 1, stretch):
             for step in range(first, min(first + stretch, settings.steps + 1)):
                 self._step(now, step)

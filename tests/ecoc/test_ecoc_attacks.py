@@ -232,3 +232,14 @@ def test_lots_names_what_is_missing(options, cause):
     suite = toys.suite(threat={"norm": "l2", "target": "next"})
     with pytest.raises(InputError, match=cause):
         harness.check(suite | {"attacks": {"lots": {"use": "lots", **options}}})
+
+
+def test_short_rounds_do_not_stop_in_the_middle_of_a_swing():
+    module = toys.linear(2, shape=(3, 18, 18))
+    for each in module.parameters():
+        each.data *= 0.03
+    images, labels = toys.labelled(40, model=module, shape=(3, 18, 18))
+    nearest = toys.boundary_distances(module, images, "l2")
+    task = Task(Classifier.of(module, images), images, labels)
+    found = cw(task, rounds=1, steps=100, step_size=0.01, initial_weight=1, step_decay=1)
+    assert ((found - images).flatten(1).norm(dim=1) / nearest).median() < 1.1
