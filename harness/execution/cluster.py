@@ -1,7 +1,9 @@
 """Sends attacks to Dask workers, and sees each to its end when workers hang, die or join."""
 
 import logging
+import math
 import queue
+import time
 import uuid
 import warnings
 from collections import deque
@@ -23,7 +25,8 @@ from harness.execution.packing import packed, send_local_code_by_value
 from harness.models.lineup import Contender
 from harness.planning.units import AttackUnit, Unit, core_digest
 
-JOBS_IN_FLIGHT_PER_WORKER = 2
+# While this many jobs in a row took less than this, each worker has its next one waiting.
+RECENT_JOBS, SHORT_JOB_SECONDS = 16, 1
 SECONDS_BETWEEN_LOOKS = 1
 SUPPLIES_PREFIX = "harness-for-"
 DATA = "data"
@@ -112,20 +115,27 @@ class Cluster:
                 self._client.unregister_worker_plugin(supplies)
 
     def _completed(self, jobs: list[AttackJob]) -> Iterator[tuple[AttackJob, Any]]:
-        """Each job with its finished future. Few are in flight, since each holds its images."""
-        waiting, running = deque(jobs), dict[Any, AttackJob]()
+        """Each job with its finished future.
+
+        A long job is sent only to a free worker, or it might wait behind one while others idle.
+        """
+        waiting, running = deque(jobs), dict[Any, tuple[AttackJob, float]]()
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        durations = deque([math.inf], RECENT_JOBS)
         while waiting or running:
-            room = JOBS_IN_FLIGHT_PER_WORKER * max(1, self._count_workers())
+            per_worker = 2 if max(durations) < SHORT_JOB_SECONDS else 1
+            room = per_worker * max(1, self._count_workers())
             while waiting and len(running) < room:
-                job = waiting.popleft()
-                running[future := self._submit(job)] = job
+                future = self._submit(job := waiting.popleft())
+                running[future] = job, time.monotonic()
                 future.add_done_callback(finished.put)
             try:
                 future = finished.get(timeout=SECONDS_BETWEEN_LOOKS)
             except queue.Empty:
                 continue
-            yield running.pop(future), future
+            job, start = running.pop(future)
+            durations.append(time.monotonic() - start)
+            yield job, future
 
     def _submit(self, job: AttackJob) -> Any:
         order = worker.Order(
