@@ -6,6 +6,7 @@ import operator
 import pkgutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -81,7 +82,7 @@ def local_sources() -> dict[str, bytes]:
     found = {}
     for module in (sys.modules[name] for name in _named if name in sys.modules):
         file = Path(str(module.__file__))
-        if file.exists():
+        with suppress(OSError, SyntaxError):  # An earlier suite's file may have changed since.
             for path, source in code_behind(module)[0].items():
                 if path == file:
                     found[f"{module.__name__}.py"] = source

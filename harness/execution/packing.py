@@ -48,7 +48,7 @@ def importable(sources: dict[str, bytes]) -> Iterator[None]:
         for name, source in sources.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(source)
-        sys.path.append(folder)
+        sys.path.insert(0, folder)  # Ahead of any older copy in the worker's own folder.
         try:
             yield
         finally:

@@ -128,8 +128,8 @@ def _comes_to_an_end(
     """Waits for it. Only a thread that is stuck outside Python outlasts its deadline."""
     done, patience = None, 0.0
     while thread.is_alive():
-        if done != (done := len(endings)):  # The limit is for each unit.
-            patience = time.monotonic() + time_limit + GRACE_SECONDS
+        if len(endings) != done:  # The limit is for each unit.
+            done, patience = len(endings), time.monotonic() + time_limit + GRACE_SECONDS
         if task.state == "cancelled":  # Its run was stopped.
             interrupt(thread)
             patience = min(patience, time.monotonic() + GRACE_SECONDS)
