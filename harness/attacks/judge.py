@@ -37,9 +37,9 @@ def margin(outputs: Tensor, goals: Tensor, *, targeted: bool) -> Tensor:
     return lead if targeted else -lead
 
 
-def are_probabilities(outputs: Tensor) -> bool:
-    """Whether every row is a distribution, with room for the rounding of 16-bit floats."""
-    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 0.02).all())
+def are_probabilities(outputs: Tensor, tolerance: float = 1e-3) -> bool:
+    """Whether every row is a distribution."""
+    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < tolerance).all())
 
 
 def _fooled(decisions: Tensor, goals: Tensor, targeted: bool) -> Tensor:

@@ -14,7 +14,7 @@ from harness.devices import batch_size, has_fast_bfloat16, steps_between_checks
 from harness.models.classifier import Classifier
 from harness.seeds import seeded
 
-# Below this many multiplications per image, converting to bfloat16 costs more than it saves.
+# Below this many multiplications per image, bfloat16 gains little.
 WORTH_BFLOAT16 = 250_000
 RANDOM_MODEL_DRAWS = 8
 AGREEMENT_IMAGES = 8

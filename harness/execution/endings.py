@@ -19,12 +19,16 @@ def endings_of(outcomes: Iterator[Outcome], count: int, time_limit: float) -> It
         try:
             with deadline(time_limit):
                 ending: Ending = failure or next(outcomes)
-        except OutOfTime:
-            ending = failure = too_late(time_limit)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, OutOfTime) as error:
             logger.debug("A unit failed", exc_info=True)
-            ending = failure = str(error) if isinstance(error, Rejected) else describe(error)
+            ending = failure = _reason(error, time_limit)
         yield ending
+
+
+def _reason(error: BaseException, time_limit: float) -> str:
+    if isinstance(error, OutOfTime):
+        return too_late(time_limit)
+    return str(error) if isinstance(error, Rejected) else describe(error)
 
 
 def too_late(time_limit: float) -> str:

@@ -30,7 +30,8 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
     ]
     try:
         for part, name, tensor in slots:
-            setattr(part, name, tensor if tensor in weights else tensor.clone())
+            if tensor not in weights:
+                setattr(part, name, tensor.clone())
         for weight in weights:
             weight.requires_grad_(False)
         with keeping_modes(module):

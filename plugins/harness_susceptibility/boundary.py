@@ -69,7 +69,7 @@ def boundary(survey: Survey, threat: Threat, *, rivals: PositiveInt = 9) -> Iter
 
 def _scorer(outputs: Tensor) -> Scorer:
     """Turns outputs into finite, centred logits, even if they are probabilities."""
-    probabilities = are_probabilities(outputs)
+    probabilities = are_probabilities(outputs, tolerance=0.02)  # They may come from bfloat16.
     finite = outputs[outputs.isfinite()]
     low, high = map(float, finite.aminmax())
 
