@@ -10,8 +10,9 @@ from harness.components.configured import options_model
 from harness.components.options import Options
 from harness.components.registry import KINDS, Registry
 from harness.errors import InputError, unknown
+from harness.suite.entries import Layers, Selection, Setup
 from harness.suite.expectations import Expectation
-from harness.suite.resolved import Header, Layers, Selection
+from harness.suite.resolved import Header
 from harness.suite.threats import Threat
 
 Schema = dict[str, Any]
@@ -44,7 +45,7 @@ def suite_schema(registry: Registry) -> Schema:
                 found[component.name] = options_model(component.load())
             except InputError:
                 continue  # What cannot be loaded cannot be used, so editors need not offer it.
-    common: list[type[Options]] = [Header, Selection, Layers, Threat, Expectation]
+    common: list[type[Options]] = [Header, Selection, Layers, Setup, Threat, Expectation]
     schemas, definitions = _schemas(
         common + [m for each in targets.values() for m in each.values()]
     )
@@ -71,6 +72,7 @@ def suite_schema(registry: Registry) -> Schema:
 
     grid = {"type": ["object", "array"]}
     layers = schemas[Layers]["properties"] | {"defenses": {"items": entry("defenses")}}
+    layers |= schemas[Setup]["properties"]
     threat = schemas[Threat] | {
         "properties": schemas[Threat]["properties"]
         | {"eps": {"type": ["number", "string", "array", "object"]}}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from harness.data.splits import Split
 from harness.seeds import derive_seed
 from harness.storage.fingerprint import digest
-from harness.suite.resolved import Selection
+from harness.suite.entries import Selection
 
 CHUNK_IMAGES = 256
 CHUNK_VALUES = 2**24

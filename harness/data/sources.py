@@ -12,7 +12,7 @@ from harness.components.configured import Configured
 from harness.data.resizing import Resize
 from harness.data.splits import Data, Dataset, Split
 from harness.errors import InputError, unknown
-from harness.suite.resolved import Selection
+from harness.suite.entries import Selection
 
 Names = tuple[str, ...]
 

@@ -101,6 +101,10 @@ class Dataset:
     labelled_by_name: bool = False
     # For a source whose images come in mixed sizes.
     default_size: Resize | None = None
+    # True where the labels were read from text, such as folder names, that spells a number.
+    labelled_by_number: bool = False
+    # What the user should know of how the source was read, such as rows that were left out.
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

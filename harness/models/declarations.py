@@ -32,7 +32,8 @@ class Model:
     in place, on its device, with the global generators seeded; its result is cached.
     `fit_gradients` is about how many images that takes a gradient of, for estimates of the time.
     A pretrained model may name its classes, each with comma-separated aliases that folders may go
-    by, and the `image_size` that the data should be resized to.
+    by, its `image_size`, and its `published_name`, which settles ties between sizes. `scale` is
+    what a white pixel is to `network`, unless the suite says otherwise.
     """
 
     network: nn.Module
@@ -41,6 +42,8 @@ class Model:
     class_names: tuple[str, ...] | None = None
     image_size: Resize | None = None
     fit_gradients: int = 0
+    published_name: str = ""
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)

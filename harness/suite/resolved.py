@@ -3,17 +3,18 @@
 import difflib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt
 
 from harness.attacks.traits import require_libraries
-from harness.components.configured import Configured, Defense, Source, configure
+from harness.components.configured import Configured, configure
 from harness.components.local_code import import_file
 from harness.components.options import Context, ExistingPath, Options
 from harness.components.registry import Registry
 from harness.errors import InputError, Key, unknown
 from harness.output.results import WORST_CASE
+from harness.suite.entries import ModelEntry, Selection, read_model, split_keys
 from harness.suite.expectations import Expectation
 from harness.suite.sweeps import expand
 from harness.suite.threats import Threat
@@ -21,7 +22,6 @@ from harness.suite.written import SuiteFile
 from harness.wording import eps_text
 
 BLOCKS = ("data", "models", "threats", "attacks", "analyses", "reports", "expect")
-LONGEST_SIDE = 4096
 
 
 class Header(Options):
@@ -30,41 +30,6 @@ class Header(Options):
     plugins: tuple[ExistingPath, ...] = ()
     # Seconds after which one unit is stopped.
     time_limit: Annotated[float, Field(gt=0, le=1e8)] = 12 * 3600
-
-
-class Selection(Options):
-    """The keys of `data` that mean the same for every source."""
-
-    samples: PositiveInt | None = None
-    select: Literal["random", "first"] = "random"
-    train: Source | None = None
-    size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    classes: Any = None
-    class_names: tuple[str, ...] | None = None
-
-    @field_validator("size")
-    @classmethod
-    def _modest(cls, size: int | tuple[int, int] | None) -> Any:
-        if size and (side := size if isinstance(size, int) else max(size)) > LONGEST_SIDE:
-            raise ValueError(f"expected sides of at most {LONGEST_SIDE:,} pixels, found {side:,}")
-        return size
-
-
-class Layers(Options):
-    """The keys of a model that mean the same for every builder."""
-
-    base: str | None = Field(None, alias="from")
-    defenses: tuple[Defense, ...] = ()
-
-
-@dataclass(frozen=True)
-class ModelEntry:
-    builder: Configured | None
-    layers: Layers
-
-    def as_written(self) -> dict[str, Any]:
-        layers = self.layers.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        return {**(self.builder.as_written() if self.builder else {}), **layers}
 
 
 @dataclass
@@ -119,7 +84,7 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
         require_libraries(configured)
         return configured
 
-    suite.models = _read_block(suite, "models", lambda entry: _model(entry, context))
+    suite.models = _read_block(suite, "models", lambda entry: read_model(entry, context))
     suite.threats = _read_block(suite, "threats", Threat.model_validate)
     suite.attacks = _read_block(suite, "attacks", attack)
     suite.analyses = _read_block(suite, "analyses", lambda e: configure("analyses", e, context))
@@ -131,7 +96,7 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
 
 def _read_header(suite: Suite, context: Context) -> None:
     file = suite.file
-    header, blocks = _split(file.values, Header)
+    header, blocks = split_keys(file.values, Header.key_names())
     for key in blocks:
         if key not in BLOCKS:
             file.complain((key,), unknown("key", key, [*Header.key_names(), *BLOCKS, "extends"]))
@@ -145,33 +110,14 @@ def _read_header(suite: Suite, context: Context) -> None:
             suite.registry.register(import_file(path), str(path))
 
 
-def _split(entry: Any, common: type[Options]) -> tuple[dict[str, Any], Any]:
-    """The keys that belong to `common`, and the rest of the entry."""
-    if not isinstance(entry, Mapping):
-        return {}, entry
-    keys = common.key_names()
-    return (
-        {key: value for key, value in entry.items() if key in keys},
-        {key: value for key, value in entry.items() if key not in keys},
-    )
-
-
 def _read_data(suite: Suite, context: Context) -> None:
     if not suite.file.values.get("data"):
         return
-    selection, source = _split(suite.file.values["data"], Selection)
+    selection, source = split_keys(suite.file.values["data"], Selection.key_names())
     with suite.file.blame("data"):
         suite.selection = Selection.model_validate(selection, context=context)
     with suite.file.blame("data"):
         suite.source = configure("datasets", source, context, beside=Selection.key_names())
-
-
-def _model(entry: Any, context: Context) -> ModelEntry:
-    common, rest = _split(entry, Layers)
-    if "from" in common:
-        return ModelEntry(None, Layers.model_validate(entry, context=context))
-    builder = configure("models", rest, context, beside=[*Layers.key_names(), "grid"])
-    return ModelEntry(builder, Layers.model_validate(common, context=context))
 
 
 def _read_block(suite: Suite, block: str, read: Callable[[Any], Any]) -> dict[str, Any]:
