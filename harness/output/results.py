@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.errors import InputError
+from harness.output.migrations import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORST_CASE = "worst-case"
 STORED = "stored"
 
@@ -50,6 +51,7 @@ class Results:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} is not the whole output folder of a run: {error}") from None
+        tables = migrated(record, tables)
         return cls(record, tables, lambda name: _mapped(folder / STORED / f"{name}.npy"), folder)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
