@@ -7,6 +7,7 @@ from .attacks.steering import Steering as Steering
 from .attacks.task import Task as Task
 from .attacks.traits import Setting as Setting
 from .attacks.traits import attack as attack
+from .batches import in_batches as in_batches
 from .components.configured import Configured as Configured
 from .components.configured import Measure as Measure
 from .components.extras import import_library as import_library
@@ -18,6 +19,7 @@ from .components.options import ExistingPath as ExistingPath
 from .components.options import Number as Number
 from .components.options import Options as Options
 from .components.options import SuitePath as SuitePath
+from .data.eight_bits import as_saved as as_saved
 from .data.pixels import as_pixels as as_pixels
 from .data.pixels import round_to_8_bits as round_to_8_bits
 from .data.resizing import Resize as Resize
@@ -37,6 +39,7 @@ from .models.classifier import Classifier as Classifier
 from .models.declarations import Fitting as Fitting
 from .models.declarations import Model as Model
 from .models.declarations import defense as defense
+from .models.gradients import gradient_if_any as gradient_if_any
 from .models.lending import keeping_modes as keeping_modes
 from .output.difference import diff as diff
 from .output.leaderboard import NO_STRONG_ATTACK as NO_STRONG_ATTACK

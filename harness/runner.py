@@ -20,9 +20,10 @@ from harness.output.results import Results
 from harness.output.writing import write_record, write_results
 from harness.planning.forecast import Forecast, forecast
 from harness.planning.plan import Plan, outline
-from harness.planning.units import Bench
+from harness.planning.units import Bench, core_digest
 from harness.progress import Progress
 from harness.storage.cache import cache_folder
+from harness.storage.contents import contents_of
 from harness.storage.store import Store
 from harness.suite.resolved import Suite, load_suite
 from harness.suite.written import Overrides, SuiteFile, SuiteSource
@@ -43,7 +44,7 @@ def check(
     """Raises an `InputError` that lists every problem, or says what a run would do."""
     store = Store(cache_folder())
     with repeatable_float32(choose_device(device)), ExitStack() as resources:
-        lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), device)
+        lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), device, store)
         untrained = lineup.recall_weights(store)
         cluster = _cluster(lineup, 1, scheduler, device, resources)
         return forecast(_plan(lineup, store, cluster, resources), untrained)
@@ -76,7 +77,7 @@ def run(
     store, shown = Store(cache_folder()), Progress(progress)
     with repeatable_float32(choose_device(device)), ExitStack() as resources:
         resources.enter_context(reusing_freed_memory())
-        lineup = _checked(loaded, device)
+        lineup = _checked(loaded, device, store)
         cluster = _cluster(lineup, workers, scheduler, device, resources)
         lineup.train(store, shown)
         plan = _plan(lineup, store, cluster, resources)
@@ -87,11 +88,16 @@ def run(
     return Results.open(folder)
 
 
-def _checked(suite: Suite, device: str) -> Lineup:
+def _checked(suite: Suite, device: str, store: Store) -> Lineup:
+    # Our own code counts by its files, so those are read before anyone can edit them.
+    core_digest()
+    contents_of([each.target for each in (*suite.attacks.values(), *suite.analyses.values())])
     lineup = Lineup(suite, choose_device(device))
     with ExitStack() as loans:
         if lineup.is_open:
             outline(lineup, lineup.classifiers(loans))
+    suite.file.stop_on_problems()
+    lineup.check_setups(store)
     suite.file.stop_on_problems()
     return lineup
 
@@ -108,7 +114,7 @@ def _cluster(
 
 
 def _plan(lineup: Lineup, store: Store, cluster: "Cluster | None", loans: ExitStack) -> Plan:
-    models = lineup.contenders(loans)
+    models = lineup.contenders(store, loans)
     on_workers = cluster.take_on(models.values()) if cluster else {}
     bench = Bench(lineup.data, lineup.suite.seed, lineup.device, store, on_workers)
     return Plan(lineup, models, bench)

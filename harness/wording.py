@@ -2,6 +2,8 @@
 
 import math
 
+WORST_CASE = "worst-case"
+
 
 def percent(fraction: float) -> str:
     return "–" if math.isnan(fraction) else f"{fraction:.1%}"

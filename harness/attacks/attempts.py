@@ -55,9 +55,9 @@ class Attempt:
             for part, found in parts:
                 proposed = found(eps) if self.kind == "scalable" else found
                 candidates[part] = admit(proposed, images[part], NORMS[self.norm], eps)
-            yield Record(self.judged(model, candidates), facts), candidates.cpu().numpy()
+            yield Record(self.judged(model, candidates, eps), facts), candidates.cpu().numpy()
 
-    def judged(self, model: Classifier, candidates: Tensor) -> Arrays:
+    def judged(self, model: Classifier, candidates: Tensor, eps: float) -> Arrays:
         goals = self.labels if self.targets is None else self.targets
         return judge(
             model,
@@ -66,6 +66,7 @@ class Attempt:
             torch.tensor(goals, device=model.device),
             targeted=self.targets is not None,
             norm=NORMS[self.norm],
+            eps=eps,
             seed=self.draws_seed,
         )
 

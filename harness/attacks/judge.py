@@ -4,17 +4,19 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.attacks.norms import NORMS, Norm
-from harness.data.pixels import round_to_8_bits
+from harness.data.eight_bits import distance_in_8_bits, nearest_8_bit, within
 from harness.models.classifier import Classifier
 from harness.seeds import derive_seed, seeded
 from harness.storage.store import Arrays
 
 NO_CLASS = -1
-PICKING_DRAWS = 16
+PICKING_DRAWS = 32
 SCORING_DRAWS = 32
 # Outputs differ between batch sizes by about a millionth of their scale.
 CONFIRMING_MARGIN = 2e-5
@@ -105,20 +107,31 @@ def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, se
     """Each image's decision, and the share of draws in which it holds against `goals`.
 
     `picking` chooses between candidates and `holds` scores the chosen one. For a random model they
-    come from separate draws, so that a lucky pick does not become a success.
+    come from separate draws, so that a lucky pick does not become a success, and `firmness` tells
+    apart candidates that won equally often: it is the mean margin in deviations.
     """
 
-    def draws(purpose: str, count: int) -> Tensor:
+    def outputs(purpose: str, count: int) -> list[Tensor]:
+        # One draw for a whole batch would give all its images the same luck.
+        batches = images.split(1) if model.profile.shares_draws else [images]
         with seeded(derive_seed(seed, purpose)):
-            return torch.stack([decide(model.predict(images)) for _ in range(count)])
+            return [torch.cat([*map(model.predict, batches)]) for _ in range(count)]
 
-    scoring = draws("score", SCORING_DRAWS if model.random else 1)
-    picking = draws("pick", PICKING_DRAWS) if model.random else scoring
+    scoring = picking = torch.stack(
+        [*map(decide, outputs("score", SCORING_DRAWS if model.random else 1))]
+    )
+    firmness = torch.zeros(len(images))
+    if model.random:
+        drawn = outputs("pick", PICKING_DRAWS)
+        picking = torch.stack([decide(each) for each in drawn])
+        margins = torch.stack([margin(each, goals, targeted=targeted) for each in drawn]).cpu()
+        firmness = (margins.mean(0) / margins.std(0)).nan_to_num(0)
     return _as_arrays(
         prediction=scoring.cpu().mode(0).values,
         nan=(scoring == NO_CLASS).any(0),
         holds=1 - _fooled(scoring, goals, targeted).cpu().double().mean(0),
         picking=1 - _fooled(picking, goals, targeted).float().mean(0),
+        firmness=firmness,
     )
 
 
@@ -130,20 +143,46 @@ def judge(
     *,
     targeted: bool,
     norm: Norm,
+    eps: float,
     seed: int,
 ) -> Arrays:
-    """The verdict on admitted candidates, their distances, and whether they survive 8 bits."""
+    """The verdict on admitted candidates, their distances, and whether they survive 8 bits.
+
+    `survives_8bit` is of the nearest 8-bit image within `eps`, which lies at `distance_8bit`. With
+    no budget, `survives_8bit_inward` is of the nearest one within the candidate's own distance.
+    """
     result = verdict(model, candidates, goals, targeted, seed)
-    rounded = round_to_8_bits(candidates)
-    survives = result["picking"] < 0.5
-    recheck = survives & (NORMS["linf"].size(rounded - candidates) > 0).cpu().numpy()
-    if recheck.any():
-        after = verdict(model, rounded[recheck], goals[recheck], targeted, seed)
-        survives[recheck] = after["picking"] < 0.5
     deltas = (each - clean.double() for each, clean in _pieces(candidates.cpu(), images.cpu()))
     distance, l2 = torch.cat([torch.stack([norm.size(d), NORMS["l2"].size(d)]) for d in deltas], 1)
-    sizes = _as_arrays(distance=distance, l2=l2)
-    return result | sizes | {"survives_8bit": survives}
+    rows = np.flatnonzero(result["picking"] < 0.5)
+    found, clean = candidates.cpu()[rows], images.cpu()[rows]
+
+    def in_8_bits(inward: bool) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+        survives, distances = np.zeros(len(images), bool), np.full(len(images), np.inf)
+        if len(rows):
+            parts = [_rounded(new, old, norm, eps, inward) for new, old in _pieces(found, clean)]
+            rounded, distances[rows], survives[rows] = map(np.concatenate, zip(*parts, strict=True))
+            moved = survives[rows] & (rounded != found.numpy()).any((1, 2, 3))
+            if moved.any():
+                again = torch.from_numpy(rounded[moved]).to(images.device)
+                after = verdict(model, again, goals[rows[moved]], targeted, seed)
+                survives[rows[moved]] = after["picking"] < 0.5
+        return survives, distances
+
+    result["survives_8bit"], result["distance_8bit"] = in_8_bits(inward=False)
+    result["survives_8bit_inward"] = (
+        in_8_bits(inward=True)[0] if math.isinf(eps) else result["survives_8bit"]
+    )
+    return result | _as_arrays(distance=distance, l2=l2)
+
+
+def _rounded(found: Tensor, clean: Tensor, norm: Norm, eps: float, inward: bool) -> tuple[Any, ...]:
+    """The 8-bit images, their distances, and which of those are allowed."""
+    images, origin = found.numpy(), clean.numpy()
+    budget = distance_in_8_bits(images, origin, norm.name) if inward else eps
+    rounded = nearest_8_bit(images, origin, norm.name, budget)
+    distances = distance_in_8_bits(rounded, origin, norm.name)
+    return rounded, distances, within(distances, budget)
 
 
 def _as_arrays(**tensors: Tensor) -> Arrays:

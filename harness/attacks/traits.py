@@ -87,10 +87,14 @@ def require_libraries(configured: Configured) -> None:
         require(module, requirement)
 
 
+def goal_of(threat: Threat) -> str:
+    return "targeted" if threat.targeted else "untargeted"
+
+
 def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
     """Why this attack makes no sense for this model and threat, if it does not."""
     traits, threat = attack_traits(configured), setting.threat
-    goal = "targeted" if threat.targeted else "untargeted"
+    goal = goal_of(threat)
     if threat.norm not in traits.norms:
         return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.norm}"
     if goal not in traits.goals:

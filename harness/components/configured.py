@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Annotated, Any
 
 import pydantic
@@ -16,8 +16,7 @@ from pydantic import (
 from harness.components.options import Context, Options, invalid
 from harness.components.registry import KINDS, Component, Registry
 from harness.errors import InputError, describe
-from harness.storage.code_fingerprint import code_digest
-from harness.storage.fingerprint import digest
+from harness.storage.fingerprint import digest, named_files
 
 
 @cache
@@ -63,9 +62,8 @@ class Configured:
     def name(self) -> str:
         return self.component.name
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return digest(self.name, code_digest(self.target), self.options)
+    def key_parts(self) -> tuple[object, ...]:
+        return self.name, self.target, dict(self.options), digest(named_files(dict(self.options)))
 
     def as_written(self) -> dict[str, Any]:
         """The suite entry that would give this component, with every default filled in."""

@@ -16,8 +16,7 @@ import pydantic
 
 from harness.components.options import require_path, resolve_path
 from harness.errors import InputError, describe, unknown
-from harness.storage.code_fingerprint import code_behind, library_digest, origin_digest
-from harness.storage.fingerprint import digest
+from harness.storage.code_fingerprint import code_behind, library_digest
 from harness.suite.yaml_text import Written
 
 # The folders that suites' files came from, the latest first; their module names, the latest last.
@@ -82,8 +81,8 @@ def local_sources() -> dict[str, bytes]:
     found = {}
     for module in (sys.modules[name] for name in _named if name in sys.modules):
         file = Path(str(module.__file__))
-        with suppress(OSError, SyntaxError):  # An earlier suite's file may have changed since.
-            for path, source in code_behind(module)[0].items():
+        with suppress(OSError):  # An earlier suite's file may have changed since.
+            for path, source in code_behind([file])[0].items():
                 if path == file:
                     found[f"{module.__name__}.py"] = source
                 if path.is_relative_to(file.parent):
@@ -98,21 +97,18 @@ class NamedCallable:
     text: str
     name: str
     function: Callable[..., Any]
-    # The module that was named, which may have imported the function from elsewhere.
-    origin: Any
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
 
-    @property
-    def fingerprint(self) -> str:
-        return digest(self.name, origin_digest(self.origin))
+    def key_parts(self) -> tuple[object, ...]:
+        return (self.function,)
 
 
 def _find(text: Any) -> NamedCallable:
     if callable(text):  # A suite written in Python may give the function itself.
         name = getattr(text, "__name__", "factory")
-        return NamedCallable(f"{text.__module__}:{name}", name, text, text)
+        return NamedCallable(f"{getattr(text, '__module__', None)}:{name}", name, text)
     where, _, name = str(text).rpartition(":")
     if not where or not name:
         raise InputError(f"expected file.py:Name or package.module:name, found {text!r}")
@@ -127,7 +123,7 @@ def _find(text: Any) -> NamedCallable:
         except (Exception, SystemExit) as error:
             raise InputError(f"importing {where} failed: {describe(error)}") from error
     try:
-        return NamedCallable(f"{where}:{name}", name, operator.attrgetter(name)(module), module)
+        return NamedCallable(f"{where}:{name}", name, operator.attrgetter(name)(module))
     except AttributeError:
         callables = [key for key, value in vars(module).items() if callable(value)]
         raise InputError(unknown("name", name, callables)) from None

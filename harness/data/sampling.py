@@ -28,10 +28,16 @@ class Chunk:
 
 
 class Sample:
-    """The attacked images, in an order that a larger `samples` only extends."""
+    """The attacked images, in an order that a larger `samples` only extends.
 
-    def __init__(self, test: Split, selection: Selection, seed: int) -> None:
-        self.test, self._seed = test, seed
+    Where a model numbered the classes, `data_order` has their labels in the data's own order.
+    Targets go by that, so that they are the same whatever models a suite has.
+    """
+
+    def __init__(
+        self, test: Split, selection: Selection, seed: int, data_order: list[int] | None = None
+    ) -> None:
+        self.test, self._seed, self._data_order = test, seed, data_order
         order = np.arange(len(test))
         if selection.select == "random":
             order = np.random.default_rng(derive_seed(seed, "sample")).permutation(order)
@@ -55,4 +61,6 @@ class Sample:
         if rule == "random":
             generator = np.random.default_rng(derive_seed(self._seed, "targets"))
             offsets = generator.integers(1, classes, len(self.test))[self.indices]
-        return (self.labels + offsets) % classes
+        order = np.array(self._data_order or range(classes))
+        targets: NDArray[np.int64] = order[(order.argsort()[self.labels] + offsets) % classes]
+        return targets

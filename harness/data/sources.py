@@ -1,6 +1,5 @@
 """Opens the suite's data: its training source, its class order, its size and its classes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -9,92 +8,93 @@ from typing import Any
 import numpy as np
 
 from harness.components.configured import Configured
+from harness.data.class_names import Names, are_numbers, positions
 from harness.data.resizing import Resize
 from harness.data.splits import Data, Dataset, Split
 from harness.errors import InputError, unknown
-from harness.suite.entries import Selection
-
-Names = tuple[str, ...]
+from harness.suite.entries import Selection, height_and_width
 
 
 class Sources:
+    """`stated_names` are the classes in the order that the suite or a source states.
+
+    Failing that, `found_names` are those of the folders or the label table, sorted.
+    """
+
     def __init__(self, source: Configured, selection: Selection) -> None:
         self._selection = selection
         self._testing = self._training = _read_once(source)
+        self.notices = self._testing.notices
         if selection.train:
             other = _read_once(selection.train)
             self._training = replace(other, train=other.train or other.test)
             if not other.train and other.test().fingerprint == self._testing.test().fingerprint:
                 raise InputError("these are the test images; expected other ones", option="train")
-        self.order_is_guessed = False
+        if selection.first_label and self._testing.labelled_by_name:
+            raise InputError("the labels are names, which have no first", option="first_label")
+        named = [each for each in (self._training, self._testing) if each.class_names]
+        stated = [each.class_names for each in named if not each.labelled_by_name]
+        self.stated_names = selection.class_names or next(iter(stated), None)
+        self.found_names = named[0].class_names if named and not self.stated_names else None
+
+    @property
+    def own_size(self) -> tuple[int, ...]:
+        """The height and width of the first image, where no model asks for another."""
+        return self.data().shape[1:]
 
     def data(self, model_names: Names | None = None, model_size: Resize | None = None) -> Data:
         """The data with all its classes. The suite's own names and size win over a model's."""
         size, testing, training = self._selection.size, self._testing, self._training
-        resize = model_size or testing.default_size
-        if size:
-            resize = Resize((size, size) if isinstance(size, int) else size)
-        names, shown = self._class_order(model_names)
+        resize = Resize(height_and_width(size)) if size else model_size or testing.default_size
+        names = shown = self.stated_names or model_names or self.found_names
+        if names and names is model_names:
+            shown = tuple(name.partition(",")[0] for name in names)
 
         def read(dataset: Dataset, raw: Callable[[], Split]) -> Split:
             split = raw().resized(resize) if resize else raw()
-            if not (dataset.labelled_by_name and dataset.class_names and names):
-                return split
-            return split.relabelled(np.array(_positions(dataset.class_names, names)))
+            return split.relabelled(self._new_labels(dataset, split, names))
 
         test, train = read(testing, testing.test), training.train
         if shown and test.labels.max() >= len(shown):
-            raise InputError(f"found the label {test.labels.max()} and {len(shown)} class names")
+            raise too_many_labels(test, len(shown), "class names", self._selection)
         return Data(test, (lambda: read(training, train)) if train else None, shown, resize)
 
-    def _class_order(self, model_names: Names | None) -> tuple[Names | None, Names | None]:
-        """The names that folders are matched against, and the names to show."""
-        named = [each for each in (self._training, self._testing) if each.class_names]
-        certain = [each.class_names for each in named if not each.labelled_by_name]
-        self.order_is_guessed = False
-        if names := self._selection.class_names or next(iter(certain), None):
-            return names, names
-        found = named[0].class_names if named else None
-        if model_names and not (found and _only_count_matches(found, model_names)):
-            return model_names, tuple(name.partition(",")[0] for name in model_names)
-        self.order_is_guessed = self._testing.labelled_by_name
-        return found, found
+    def _new_labels(self, dataset: Dataset, split: Split, names: Names | None) -> Any:
+        if dataset.labelled_by_name and dataset.class_names and names:
+            return np.array(positions(dataset.class_names, names))
+        first, present = self._selection.first_label, np.unique(split.labels).tolist()
+        if present and present[0] < first:
+            raise InputError(f"found the label {present[0]}, below {first}", option="first_label")
+        new_labels = np.arange(max(present, default=0) + 1) - first
+        if dataset.labelled_by_number and not first and names and are_numbers(names):
+            places = {int(name): place for place, name in enumerate(names)}
+            if places.keys() >= set(present):
+                new_labels[present] = [places[each] for each in present]
+        return new_labels
+
+
+def too_many_labels(test: Split, count: int, counted: str, selection: Selection) -> InputError:
+    """Says how labels that the models have no class for may have come about."""
+    present = np.unique(test.labels) + selection.first_label
+    low, high = int(present[0]), int(present[-1])
+    message = f"found the label {high}, but the models have only {count} {counted}"
+    if low >= 1 and high == count:
+        return InputError(
+            f"{message}. The labels seem to count from 1. If so, add this to `data`:\n"
+            "    first_label: 1"
+        )
+    if len(present) == count:
+        return InputError(
+            f"{message}. If the labels are the names of folders or cells, list them in the "
+            f"models' order in `data`:\n    class_names: {present.tolist()}"
+        )
+    return InputError(f"{message}, for the classes 0 to {count - 1}")
 
 
 def _read_once(source: Configured) -> Dataset:
     dataset: Dataset = source.make(Dataset)
     train = cache(dataset.train) if dataset.train else None
     return replace(dataset, test=cache(dataset.test), train=train)
-
-
-def _plain(name: str) -> str:
-    return name.strip().casefold().replace("_", " ")
-
-
-def _aliases(names: Names) -> dict[str, set[int]]:
-    aliases = defaultdict(set)
-    for label, name in enumerate(names):
-        for alias in name.split(","):
-            aliases[_plain(alias)].add(label)
-    return aliases | {name: {label} for label, name in enumerate(names) if names.count(name) == 1}
-
-
-def _only_count_matches(found: Names, model_names: Names) -> bool:
-    """Whether the folders are as many as the model's classes, and share no name with them."""
-    return len(found) == len(model_names) and not set(map(_plain, found)) & set(
-        _aliases(model_names)
-    )
-
-
-def _positions(found: Names, names: Names) -> list[int]:
-    aliases = _aliases(names)
-    found = tuple(name if name in aliases else _plain(name) for name in found)
-    for name in found:
-        if name not in aliases:
-            raise InputError(unknown("class", name, aliases), option="class_names")
-        if len(aliases[name]) > 1:
-            raise InputError(f"'{name}' could be any of the classes {sorted(aliases[name])}")
-    return [min(aliases[name]) for name in found]
 
 
 def keep_classes(data: Data, wanted: Any, *, renumber: bool) -> Data:

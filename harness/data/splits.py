@@ -75,6 +75,9 @@ class Split:
     def fingerprint(self) -> str:
         return digest(self.images, self.rows, self.labels)
 
+    def key_parts(self) -> tuple[object, ...]:
+        return (self.fingerprint,)
+
 
 def _class_numbers(labels: NDArray[Any]) -> NDArray[np.int64]:
     if labels.dtype.kind not in "buif":
@@ -83,6 +86,12 @@ def _class_numbers(labels: NDArray[Any]) -> NDArray[np.int64]:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all():
+        image = int(np.flatnonzero(labels.sum(1) != 1)[0])
+        raise InputError(
+            f"the targets are multi-label: image {image} has {int(labels[image].sum())} labels. "
+            "Robust accuracy needs exactly one class for each image"
+        )
     if labels.ndim != 1:
         raise InputError(f"expected one label or one-hot row per image, found shape {labels.shape}")
     if not ((labels >= 0) & (labels % 1 == 0)).all():
@@ -149,6 +158,13 @@ class Data:
     def values(self) -> int:
         """How many numbers all the images hold."""
         return math.prod(self.shape) * (len(self.test) + (len(self.train) if self.has_train else 0))
+
+    def resized(self, resize: Resize) -> "Data":
+        train = (lambda: self.train.resized(resize)) if self.has_train else None
+        return replace(self, test=self.test.resized(resize), read_train=train)
+
+    def key_parts(self) -> tuple[object, ...]:
+        return self.test, self.train if self.has_train else None, self.class_names
 
     def in_memory(self) -> "Data":
         """The same data, free of any file."""

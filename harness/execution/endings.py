@@ -7,6 +7,8 @@ from harness.attacks.attempts import Outcome
 from harness.attacks.judge import Rejected
 from harness.errors import describe
 from harness.execution.deadline import OutOfTime, deadline
+from harness.storage.reads import Reads, noting_reads
+from harness.storage.store import Record
 
 Ending = Outcome | str
 logger = logging.getLogger("harness")
@@ -14,11 +16,17 @@ logger = logging.getLogger("harness")
 
 def endings_of(outcomes: Iterator[Outcome], count: int, time_limit: float) -> Iterator[Ending]:
     """The first `count` outcomes. From the first error on, its reason stands in for them."""
-    failure = None
+    failure, reads = None, Reads()
+
+    def next_outcome() -> Outcome:
+        with noting_reads(reads):
+            record, images = next(outcomes)
+        return Record(record.arrays, record.facts | {"reads": dict(reads)}), images
+
     for _ in range(count):
         try:
             with deadline(time_limit):
-                ending: Ending = failure or next(outcomes)
+                ending: Ending = failure or next_outcome()
         except (Exception, SystemExit, OutOfTime) as error:
             logger.debug("A unit failed", exc_info=True)
             ending = failure = _reason(error, time_limit)

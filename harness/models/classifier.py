@@ -1,14 +1,15 @@
 """The boundary around a user's model: pixels in, one output per class out, every pass counted."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from harness.batches import in_batches
 from harness.errors import InputError, unknown
+from harness.models.outputs import class_outputs, entry_of
 
 LAST_HIDDEN = "last-hidden"
 
@@ -26,13 +27,22 @@ class Profile:
     """What a few passes showed about a model."""
 
     classes: int = 0
+    # The output for each of the suite's classes, where the model has an order of its own.
+    class_order: tuple[int, ...] | None = None
     random: bool = False
+    # Whether it draws once for a whole call, and not for each image.
+    shares_draws: bool = False
+    # Whether the seed of the global generators fixes its draws.
+    repeatable: bool = True
+    # Whether an image's output depends on the rest of the batch. It then gets one at a time.
+    batch_dependent: bool = False
     differentiable: bool = True
     batch_size: int = 64
     largest_activation: int = 1
     multiplications: int = 0
     last_weighted_layer: str | None = None
-    behaviour: str = field(default="", repr=False)
+    # On the fixed images of those passes.
+    outputs: NDArray[Any] | None = field(default=None, repr=False, compare=False)
 
 
 class _Reached(Exception):
@@ -111,6 +121,10 @@ class Classifier(nn.Module):
             raise InputError(unknown("layer", layer, valid), option="layer")
         return self.but(layer=layer)
 
+    def in_own_order(self) -> "Classifier":
+        """A view whose outputs line up with the network's inner tensors, not the suite's labels."""
+        return self.but(profile=replace(self.profile, class_order=None))
+
     def train(self, mode: bool = True) -> Self:
         """Ignored: libraries switch modes, and the model must stay in eval mode."""
         return self
@@ -120,13 +134,18 @@ class Classifier(nn.Module):
 
     def outputs(self, images: Tensor, *, finite_gradient: bool = False) -> Tensor:
         """Like calling the model, but a NaN in the gradient is left there to be seen."""
+        if self.profile.batch_dependent and len(images) > 1:
+            singly = [self.outputs(one, finite_gradient=finite_gradient) for one in images.split(1)]
+            return torch.cat(singly)
         # A copy, because some models work on their input in place.
         pixels = images.to(self.device, torch.float32).clone(memory_format=torch.contiguous_format)
         if finite_gradient and pixels.requires_grad:
-            pixels.register_hook(lambda gradient: gradient.nan_to_num(0.0, 0.0, 0.0))
+            pixels.register_hook(_finite)
         self.cost.forward += len(images)
         if self.layer is None:
-            outputs = _class_outputs(self.module(pixels), len(images))
+            outputs = class_outputs(self.module(pixels), len(images))
+            if order := self.profile.class_order:
+                outputs = outputs[:, order]
         else:
             outputs = self._layer_outputs(pixels, self.layer)
         if outputs.requires_grad:
@@ -154,29 +173,10 @@ class Classifier(nn.Module):
             with hook:
                 self.module(pixels)
         except _Reached as reached:
-            return _first_tensor(reached.value).float().reshape(len(pixels), -1)
+            return torch.as_tensor(entry_of(reached.value)).float().reshape(len(pixels), -1)
         raise InputError(f"the model never runs its layer '{layer}'", option="layer")
 
 
-def _first_tensor(output: Any) -> Tensor:
-    if hasattr(output, "logits"):
-        output = output.logits
-    elif isinstance(output, Mapping):
-        if "logits" not in output and len(output) != 1:
-            raise InputError(f"expected the output to have the key 'logits', found {list(output)}")
-        output = output["logits"] if "logits" in output else next(iter(output.values()))
-    elif isinstance(output, tuple | list):
-        output = output[0]
-    return torch.as_tensor(output)
-
-
-def _class_outputs(output: Any, count: int) -> Tensor:
-    found = _first_tensor(output)
-    rows = found if count == 1 or found.shape[:1] == (count,) else None
-    if rows is None or sum(size > 1 for size in rows.shape[count > 1 :]) > 1:
-        raise InputError(
-            f"expected one row of class outputs for each of {count} images, "
-            f"found shape {tuple(found.shape)}"
-        )
-    rows = rows.float().reshape(count, -1)
-    return torch.cat([torch.zeros_like(rows), rows], 1) if rows.shape[1] == 1 else rows
+def _finite(gradient: Tensor | None) -> Tensor | None:
+    """A quantised layer hands back no gradient at all."""
+    return None if gradient is None else gradient.nan_to_num(0.0, 0.0, 0.0)

@@ -22,6 +22,8 @@ class Fitting:
     progress: Progress = field(default_factory=Progress)
     # One new path for each stage of training, the same ones in the same order on every attempt.
     checkpoints: Iterator[Path | None] = field(default_factory=lambda: itertools.repeat(None))
+    # The network as it will be judged: behind `preprocess`, and the suite's `scale` and the like.
+    module: nn.Module | None = None
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,10 @@ def keeping_modes(module: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Holds a module in eval mode, frozen, in float32 on `device`; then puts it back as it was."""
+def borrowed(
+    module: nn.Module, device: torch.device | None = None, dtype: torch.dtype | None = None
+) -> Iterator[None]:
+    """Holds a module in eval mode, frozen, as `dtype` on `device`; then puts it back as it was."""
     weights = {weight: (weight.data, weight.requires_grad) for weight in module.parameters()}
     slots = [
         (part, name, tensor)
@@ -37,7 +39,7 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
         with keeping_modes(module):
             with suppress(NotImplementedError):  # An exported program has no modes.
                 module.eval()
-            module.to(device, torch.float32)
+            module.to(device=device, dtype=dtype)
             yield
     finally:
         for weight, (data, requires_grad) in weights.items():

@@ -1,23 +1,42 @@
 """The suite's data and models, opened and checked against each other before any long work."""
 
+import logging
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from harness.components.configured import Configured
+from harness.data.class_names import positions
+from harness.data.resizing import Resize
 from harness.data.sampling import Sample
-from harness.data.sources import Sources, keep_classes
+from harness.data.sources import Sources, keep_classes, too_many_labels
 from harness.data.splits import Data, Split
 from harness.errors import InputError
-from harness.models.building import BuiltModel, model_digest
+from harness.models import setup_check
+from harness.models.building import BuiltModel
+from harness.models.class_order import names_from_models, output_order
 from harness.models.classifier import Classifier
-from harness.models.declarations import defense_traits
+from harness.models.inspection import LARGE_IMAGE
+from harness.models.keys import model_key
 from harness.progress import Progress
-from harness.storage.store import Store
+from harness.seeds import seeded
+from harness.storage.code_fingerprint import logic_digest
+from harness.storage.contents import Contents
+from harness.storage.fingerprint import digest
+from harness.storage.store import Record, Store
+from harness.suite.entries import Setup
 from harness.suite.resolved import Suite
+from harness.tables.findings import Finding
+
+# The set-up check takes as many images as these multiplications pay for, within these limits.
+CHECK_MULTIPLICATIONS = 10**11
+FEWEST_CHECKED, MOST_CHECKED = 32, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +46,12 @@ class Contender:
     name: str
     classifier: Classifier
     defenses: tuple[Configured, ...]
-    fingerprint: str
+    contents: Contents
+    precision: str
+
+    @property
+    def fingerprint(self) -> str:
+        return self.contents.digest
 
 
 class Lineup:
@@ -40,11 +64,18 @@ class Lineup:
         self.suite, self.device = suite, device
         self._built: dict[str, BuiltModel] = {}
         self.classes, self.is_open = 0, False
+        self.notices: list[Finding] = []
         with suite.file.blame("data"):
             if suite.source is not None:
                 self._open(suite.source)
         if not hasattr(self, "data"):
             self._check_weights_without_data()
+
+    def notify(self, finding: Finding) -> None:
+        """Says it at once, and keeps it for the findings."""
+        if finding not in self.notices:
+            self.notices.append(finding)
+            logging.getLogger("harness").warning(finding.message)
 
     def _check_weights_without_data(self) -> None:
         """So that one pass lists the models' own problems too."""
@@ -55,35 +86,46 @@ class Lineup:
                     if entry.builder and "factory" in dict(entry.builder.options):
                         entry.builder.make(object, stand_in)
                 except InputError as error:
-                    if error.key in (("weights",), ("factory",)):
+                    if error.key in (("weights",), ("weights_key",), ("factory",)):
                         raise
 
     def _open(self, source: Configured) -> None:
         selection = self.suite.selection
-        sources = Sources(source, selection)
+        sources = self._sources = Sources(source, selection)
         everything = sources.data()
         self._build(everything)
-        asked = [self._asked_by_models(what) for what in ("class_names", "image_size")]
-        if any(asked):
-            everything = sources.data(*asked)
+        names = names_from_models(sources, [each.class_names for each in self._built.values()])
+        if (size := self._size_from_models()) or names:
+            everything = sources.data(names, size)
             self._build(everything)
+        for built in self._built.values():
+            built.take_pixels(self.data.shape)
         self._count_classes()
         if selection.classes is not None and self.classes > self.data.classes:
             # The models know more classes than were kept, so the labels stay their own.
             self.data = keep_classes(everything, selection.classes, renumber=False)
-        if sources.order_is_guessed and self.classes not in (0, self.data.classes):
+        if sources.found_names and not names and self.classes not in (0, self.data.classes):
             raise InputError(
                 f"the folders name {self.data.classes} classes and the models have {self.classes}, "
                 "so the labels would shift. List the models' classes in order in data.class_names"
             )
         if 0 < self.classes <= self.data.test.labels.max():
-            raise InputError(
-                f"found the label {self.data.test.labels.max()}, but the models have only "
-                f"{self.classes} outputs, for the classes 0 to {self.classes - 1}"
-            )
-        self.sample = Sample(self.data.test, selection, self.suite.seed)
+            raise too_many_labels(self.data.test, self.classes, "outputs", selection)
+        self._order_outputs(names if selection.classes is None else None)
+        found, ring = sources.found_names, None
+        if found and names and len(found) == len(names) == self.data.classes:
+            ring = None if selection.classes is not None else positions(found, names)
+        self.sample = Sample(self.data.test, selection, self.suite.seed, ring)
         self.data = replace(self.data, attacked=tuple(self.sample.indices.tolist()))
         self.is_open = self.classes > 0
+        for notice in sources.notices:
+            self.notify(Finding("", "", "left-out", "warning", notice))
+        if len(self.sample) < (selection.samples or 0):
+            message = (
+                f"The suite asks for {selection.samples:,} samples, and the data has only "
+                f"{len(self.sample):,} test images. All of them are used."
+            )
+            self.notify(Finding("", "", "fewer-images", "note", message))
 
     def _build(self, everything: Data) -> None:
         """Builds the models for this data. A pretrained one that exists already is kept."""
@@ -95,18 +137,30 @@ class Lineup:
             with suite.file.blame(*suite.origins["models", name]):
                 if entry.builder and (name not in self._built or self._built[name].model.fit):
                     self._built[name] = BuiltModel(
-                        entry.builder, self.data, suite.seed, self.device
+                        entry.builder, entry.setup, self.data, suite.seed, self.device
                     )
 
-    def _asked_by_models(self, what: str) -> Any:
-        """All models see the same images, so where they differ, the first one's wish holds."""
-        wishes = (getattr(built.model, what) for built in self._built.values())
-        return next(filter(None, wishes), None)
+    def _size_from_models(self) -> Resize | None:
+        """That of the named model with the largest input, and on a tie the first by name."""
+        wishes = [
+            (-math.prod(size.size), built.model.published_name, repr(size), size)
+            for built in self._built.values()
+            if (size := built.image_size)
+        ]
+        return min(wishes, key=lambda wish: wish[:3])[3] if wishes else None
 
     def _count_classes(self) -> None:
-        suite = self.suite
+        suite, counts = self.suite, {}
         with ExitStack() as loans:
-            counts = {name: model.classes for name, model in self.classifiers(loans).items()}
+            for name, model in self.classifiers(loans).items():
+                with suite.file.blame(*suite.origins["models", name]):
+                    if (built := self._built.get(name)) and built.setup.check_setup:
+                        images = self._examples[:1].repeat(2, 1, 1, 1).to(self.device)
+                        if model.classes != self.data.classes:
+                            setup_check.require_fitting_head(
+                                model.module, images, self.data.classes
+                            )
+                    counts[name] = model.classes
         for name, count in counts.items():
             first = next(iter(counts))
             self.classes = counts[first]
@@ -114,26 +168,86 @@ class Lineup:
                 message = f"it has {count} classes, where '{first}' has {self.classes}"
                 suite.file.complain(suite.origins["models", name], message)
 
+    def _order_outputs(self, full_names: tuple[str, ...] | None) -> None:
+        names, first_label = full_names or self.data.class_names, self.suite.selection.first_label
+        for name, built in self._built.items():
+            with self.suite.file.blame(*self.suite.origins["models", name]):
+                own, is_stated = built.class_names, bool(built.setup.class_names)
+                if own and is_stated and self.classes not in (0, len(own)):
+                    message = f"found {len(own)} names for {self.classes} outputs"
+                    raise InputError(message, option="class_names")
+                if own and len(own) == self.classes and not built.model.fit:
+                    built.class_order = output_order(own, names, first_label, is_stated=is_stated)
+
     def _stack(self, name: str) -> tuple[str, tuple[Configured, ...]]:
         """The entry that builds this model, and its defenses in the order that images meet them."""
         layers = self.suite.models[name].layers
         root, inner = (name, ()) if layers.base is None else self._stack(layers.base)
         return root, layers.defenses + inner
 
+    @cached_property
+    def _examples(self) -> Tensor:
+        """Not taken from the sample, so that a model's key does not depend on `samples`."""
+        return self.data.test.take(slice(None, None, 1 + len(self.data.test) // 16))
+
     def classifiers(self, loans: ExitStack) -> dict[str, Classifier]:
         """The models that could be built, as they are now: before `train`, untrained."""
-        # Not taken from the sample, so that a model's key does not depend on `samples`.
-        examples = self.data.test.take(slice(None, None, 1 + len(self.data.test) // 16))
         found = {}
         for name in self.suite.models:
             root, defenses = self._stack(name)
             with self.suite.file.blame(*self.suite.origins["models", name]):
                 if root in self._built:
-                    model = self._built[root].classifier(defenses, examples, loans)
-                    if any(defense_traits(each).random for each in defenses):
-                        model = model.but(profile=replace(model.profile, random=True))
-                    found[name] = model
+                    found[name] = self._built[root].classifier(defenses, self._examples, loans)
         return found
+
+    def check_setups(self, store: Store) -> None:
+        """Of the models that come with their weights. Training fits the others to their set-up."""
+        for name, built in self._built.items():
+            if built.setup.check_setup and not built.model.fit:
+                with (
+                    self.suite.file.blame(*self.suite.origins["models", name]),
+                    ExitStack() as loans,
+                ):
+                    if mistake := self._mistake(built, store, loans):
+                        raise InputError(mistake)
+
+    def _mistake(self, built: BuiltModel, store: Store, loans: ExitStack) -> str | None:
+        model, test = built.classifier((), self._examples, loans), self.data.test
+        count = CHECK_MULTIPLICATIONS // max(1, model.profile.multiplications)
+        count //= setup_check.RANDOM_MODEL_DRAWS if model.random else 1
+        count = 0 if math.prod(test.shape) >= LARGE_IMAGE else count
+        count = min(max(count, FEWEST_CHECKED), MOST_CHECKED)
+        rows = np.random.default_rng(0).permutation(len(test))[:count]
+        options = dict(built.builder.options).keys()
+        keys = {*Setup.key_names()} - options | {"normalize"} & options
+        first_label = self.suite.selection.first_label
+        subject = setup_check.Subject(
+            network=built.model.network,
+            adapter=built.adapter,
+            order=built.class_order or tuple(range(self.classes)),
+            open_keys=frozenset(keys if self._sources.found_names else {*keys, "first_label"}),
+            images=test.take(rows).to(self.device),
+            labels=torch.tensor(test.labels[rows]),
+            names=tuple(self.class_names),
+            first_label=first_label,
+            own_size=self._sources.own_size,
+            screened=max(6, count // 8),
+            one_at_a_time=model.profile.batch_dependent,
+            random=model.random,
+        )
+        key = digest(
+            logic_digest(Path(setup_check.__file__).read_bytes()),
+            model_key(built.stack((), self._examples), model.profile, store).digest,
+            [subject.images.cpu().numpy(), subject.labels.numpy(), subject.names],
+            [subject.open_keys, first_label, subject.own_size],
+        )
+        if store.load(key):
+            return None
+        with seeded(0):
+            mistake = setup_check.find_mistake(subject)
+        if not mistake:
+            store.save(key, Record({}, {}))
+        return mistake
 
     def recall_weights(self, store: Store) -> list[str]:
         """Loads the weights that are cached, and names the models that still need training."""
@@ -146,16 +260,31 @@ class Lineup:
         for name, built in self._built.items():
             built.train(store, progress.about(name))
 
-    def contenders(self, loans: ExitStack) -> dict[str, Contender]:
+    def contenders(self, store: Store, loans: ExitStack) -> dict[str, Contender]:
         found = {}
         for name, model in self.classifiers(loans).items():
             root, defenses = self._stack(name)
-            components = [self._built[root].builder, *defenses]
-            found[name] = Contender(name, model, defenses, model_digest(model, components))
+            stack = self._built[root].stack(defenses, self._examples)
+            contents = model_key(stack, model.profile, store)
+            precision = "float32" if stack.dtype else "its own"
+            found[name] = Contender(name, model, defenses, contents, precision)
+            if contents.unseen:
+                self.notify(not_cached(name, "", contents.unseen))
         self.suite.file.stop_on_problems()
         return found
 
     @property
     def class_names(self) -> list[str]:
-        names = list(self.data.class_names or ())[: self.classes]
-        return names + [str(label) for label in range(len(names), self.classes)]
+        names, first = (
+            list(self.data.class_names or ())[: self.classes],
+            self.suite.selection.first_label,
+        )
+        return names + [str(label + first) for label in range(len(names), self.classes)]
+
+
+def not_cached(model: str, attack: str, reason: str) -> Finding:
+    message = (
+        f"Results of '{attack or model}' are not reused from the cache, since {reason}. "
+        "Every run computes them again."
+    )
+    return Finding(model, attack, "not-cached", "note", message)

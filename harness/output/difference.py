@@ -12,7 +12,7 @@ from harness.errors import InputError
 from harness.output.leaderboard import leaderboards
 from harness.output.results import WORST_CASE, Results
 from harness.tables.paired import holm, paired_test
-from harness.wording import eps_text, percent
+from harness.wording import eps_text, measure_name, percent
 
 CLEAN = "clean"
 LISTED_IMAGES = 5
@@ -26,13 +26,15 @@ Scores = dict[tuple[str, str], pd.Series]
 class Difference:
     """`table` has a row for each figure that both runs have.
 
-    `lost` are the figures that the later run tried for and did not get. `cautions` say what was
-    not compared, and what makes the later run's figures less believable.
+    `lost` are the figures that the later run tried for and did not get. `doubted` are those
+    that it doubts and the earlier one did not. `cautions` say what was not compared, and what else
+    makes the later run's figures less believable.
     """
 
     changes: list[str]
     table: pd.DataFrame
     lost: list[str]
+    doubted: list[str]
     cautions: list[str]
     failed: bool
 
@@ -42,7 +44,7 @@ class Difference:
 
     @property
     def exit_status(self) -> int:
-        return 3 if self.failed else 1 if self.lost or len(self.drops) else 0
+        return 3 if self.failed else 1 if self.lost or self.doubted or len(self.drops) else 0
 
     @property
     def text(self) -> str:
@@ -52,6 +54,7 @@ class Difference:
             shown = pd.DataFrame(map(_in_words, self.table.itertuples()))
             lines += ["", *map(str.rstrip, shown.to_string(index=False).splitlines())]
         lines += ["", *self.cautions, *(f"No figure any more: {each}" for each in self.lost)]
+        lines += [f"Now doubted: {each}" for each in self.doubted]
         lines += [
             f"Significant drop: {row.model}, {row.figure}. Images that fell include "
             + ", ".join(map(str, row.fallen_images[:LISTED_IMAGES]))
@@ -67,12 +70,18 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
     old, new = (run if isinstance(run, Results) else Results.open(run) for run in (before, after))
     _require_same_images(old, new)
     old_scores, new_scores = _scores(old), _scores(new)
+    old_rows, new_rows = _headline(old), _headline(new)
     comparable = _comparable_figures(old, new)
     shared = [key for key in old_scores if key in new_scores and key[1] in comparable]
     lost = [
-        f"{row.model}, {_figure(row.threat, row.eps)}: {row.reason}"
-        for row in new.headline.itertuples()
-        if row.status != "ok" and (row.model, _figure(row.threat, row.eps)) in old_scores
+        f"{model}, {figure}: {row.reason}"
+        for (model, figure), row in new_rows.items()
+        if row.status != "ok" and (model, figure) in old_scores
+    ]
+    doubted = [
+        f"{model}, {figure}: {row.doubts}"
+        for (model, figure), row in new_rows.items()
+        if row.doubted and (model, figure) in old_scores and not old_rows[model, figure].doubted
     ]
     if not lost and all(figure == CLEAN for _, figure in shared):
         raise InputError(
@@ -81,13 +90,19 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
         )
     changes = list(_changes(_set_up(old), _set_up(new)))
     table = _tested(shared, old_scores, new_scores)
+    table["doubted"] = [key in new_rows and new_rows[key].doubted for key in shared]
     cautions = [
         f"Not compared: {model}, {figure}"
         for model, figure in old_scores
         if figure != CLEAN and (model, figure) not in shared
     ]
     return Difference(
-        changes, table, lost, cautions + _new_doubts(old, new), bool(new.record["failures"])
+        changes,
+        table,
+        lost,
+        doubted,
+        cautions + _new_doubts(old, new),
+        bool(new.record["failures"]),
     )
 
 
@@ -115,7 +130,7 @@ def _in_words(row: Any) -> dict[str, str]:
         "model": row.model,
         "figure": row.figure,
         "before": percent(row.before),
-        "after": percent(row.after),
+        "after": percent(row.after) + " doubted" * row.doubted,
         "points": f"{100 * row.difference:+.1f}",
         "95% interval": f"{100 * row.ci_low:+.1f} to {100 * row.ci_high:+.1f}",
         "fell": f"{row.fell:,.5g}",
@@ -141,14 +156,13 @@ def _comparable_figures(old: Results, new: Results) -> set[str]:
     """Those under a threat of one name, norm and targets."""
 
     def meaning(run: Results, name: str) -> object:
-        threat = run.record["suite"]["threats"][name]
-        seed = run.record["suite"]["seed"] if threat["target"] == "random" else None
-        return threat["norm"], threat["target"], seed
+        targets = run.samples.loc[run.samples["threat"] == name, "target"].fillna(-1)
+        norm = run.headline.loc[run.headline["threat"] == name, "norm"].iloc[0]
+        return norm, targets[: run.record["data"]["samples"]].tolist()
 
-    names = old.record["suite"]["threats"].keys() & new.record["suite"]["threats"].keys()
+    names = set(old.headline["threat"]) & set(new.headline["threat"])
     same = [name for name in names if meaning(old, name) == meaning(new, name)]
-    rows = old.headline[old.headline["threat"].isin(same)]
-    return {CLEAN, *map(_figure, rows["threat"], rows["eps"])}
+    return {CLEAN, *(figure for (_, figure), row in _headline(old).items() if row.threat in same)}
 
 
 def _new_doubts(old: Results, new: Results) -> list[str]:
@@ -165,20 +179,26 @@ def _new_doubts(old: Results, new: Results) -> list[str]:
 
 def _scores(run: Results) -> Scores:
     worst = run.samples[run.samples["attack"] == WORST_CASE].set_index("index")
+    targeted = dict(zip(run.headline["threat"], run.headline["targeted"], strict=True))
     scores: Scores = {}
     for (model, threat, eps), rows in worst.groupby(["model", "threat", "eps"], sort=False):
         scores.setdefault((model, CLEAN), rows["clean_correct"])
-        scores[model, _figure(threat, eps)] = rows["robust"]
+        scores[model, _figure(threat, eps, targeted[threat])] = rows["robust"]
     return scores
 
 
-def _figure(threat: str, eps: float) -> str:
-    return f"{threat} {eps_text(eps)}"
+def _headline(run: Results) -> dict[tuple[str, str], Any]:
+    rows = run.headline.itertuples()
+    return {(row.model, _figure(row.threat, row.eps, row.targeted)): row for row in rows}
+
+
+def _figure(threat: str, eps: float, targeted: bool) -> str:
+    return f"{threat} {eps_text(eps)}" + f" ({measure_name(True)})" * targeted
 
 
 def _contents(run: Results) -> str:
     rows = run.headline[run.headline["status"] == "ok"]
-    figures = dict.fromkeys(map(_figure, rows["threat"], rows["eps"]))
+    figures = dict.fromkeys(map(_figure, rows["threat"], rows["eps"], rows["targeted"]))
     return f"{', '.join(rows['model'].unique())} at {', '.join(figures)}" if figures else "none"
 
 

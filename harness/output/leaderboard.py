@@ -25,10 +25,17 @@ class Score:
     low: float
     high: float
     upper_bound: float
+    strong: bool
+    # The codes of the findings against it.
+    doubts: str
 
     @property
     def text(self) -> str:
         return percent(self.value) if self.status == "ok" else self.status
+
+    @property
+    def marked(self) -> str:
+        return self.text + " doubted" * bool(self.doubts)
 
     @property
     def interval(self) -> str:
@@ -99,15 +106,13 @@ def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
 def _standing(rows: list[Any], cautions: list[str]) -> Standing:
     if any(row.status == "ok" and not row.strong for row in rows):
         cautions.append(NO_STRONG_ATTACK)
-    scores = [
-        Score(row.eps, row.status, row.robust_accuracy, row.ci_low, row.ci_high, row.upper_bound)
-        for row in rows
-    ]
+    figures = attrgetter("robust_accuracy", "ci_low", "ci_high", "upper_bound", "strong", "doubts")
+    scores = [Score(row.eps, row.status, *figures(row)) for row in rows]
     return Standing(rows[0].model, rows[0].clean_accuracy, scores, list(dict.fromkeys(cautions)))
 
 
-def _rank(standing: Standing) -> tuple[float, float]:
-    """By the sum over the budgets, then by clean accuracy. A missing figure comes last."""
+def _rank(standing: Standing) -> tuple[float, ...]:
+    """By the sum over the budgets, then by clean accuracy. Doubted and missing ones come last."""
     totals = sum(score.value for score in standing.scores), standing.clean_accuracy
     first, second = (math.inf if math.isnan(each) else -each for each in totals)
-    return first, second
+    return math.isinf(first), any(score.doubts for score in standing.scores), first, second

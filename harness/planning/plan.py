@@ -2,20 +2,31 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.attacks.traits import Setting, attack_traits, reason_to_skip
+from harness.attacks.traits import (
+    Setting,
+    attack_traits,
+    goal_of,
+    reason_to_skip,
+    require_libraries,
+)
+from harness.components.configured import configure
+from harness.components.options import Context
+from harness.components.registry import Registry
 from harness.models.classifier import Classifier
-from harness.models.lineup import Contender, Lineup
+from harness.models.lineup import Contender, Lineup, not_cached
 from harness.output.results import Trial
 from harness.planning.analyses import Analysis, Probe, Replay, Study
 from harness.planning.units import AttackUnit, Bench, CleanUnit, ProbeUnit, ReplayUnit, Unit
-from harness.storage.code_fingerprint import code_digest
-from harness.storage.fingerprint import digest
+from harness.storage.contents import contents_of
+from harness.storage.fingerprint import digest, named_files
+from harness.suite.threats import Threat
 
 KEPT_IMAGE_BYTES = 200 * 2**20
 GALLERY_IMAGES = 32
@@ -54,6 +65,7 @@ def outline(lineup: Lineup, models: Mapping[str, Classifier]) -> Outline:
     for name in suite.attacks:
         with suite.file.blame(*suite.origins["attacks", name]):
             _pair(found, lineup, models, name)
+    _require_attacked_threats(found, lineup, models)
     order = {name: place for place, name in enumerate(models)}
     found.trials.sort(key=lambda trial: order[trial.model])
     study = Study(models, suite.threats, suite.attacks, found.trials, lineup.data, lineup.classes)
@@ -88,6 +100,39 @@ def _pair(found: Outline, lineup: Lineup, models: Mapping[str, Classifier], name
         suite.file.complain(suite.origins["attacks", name], f"it applies nowhere: {why}")
 
 
+def _require_attacked_threats(
+    found: Outline, lineup: Lineup, models: Mapping[str, Classifier]
+) -> None:
+    """A suite that relies on the default attacks expects a figure under each of its threats."""
+    suite = lineup.suite
+    used = {each.name for each in suite.attacks.values()}
+    if not (models and used and used <= set(suite.registry.defaults("attacks"))):
+        return
+    for name, threat in suite.threats.items():
+        if all(trial.threat != name for trial in found.trials):
+            why = next((why for pair, why in found.skipped.items() if pair[1] == name), "")
+            able = _attacks_for(threat, suite.registry)
+            line = ", ".join([*sorted(used), *able[:1]])
+            suite.file.complain(
+                suite.origins["threats", name],
+                f"nothing attacks this threat: {why}. These do: {', '.join(able)}. "
+                f"Add one to the suite, such as:\n    attacks: [{line}]",
+            )
+
+
+def _attacks_for(threat: Threat, registry: Registry) -> list[str]:
+    """The installed attacks that work under it, those that search within a budget first."""
+    able = {}
+    for component in registry.components("attacks"):
+        with suppress(ValueError):  # It is not installed, or has required options.
+            attack = configure("attacks", component.name, Context(registry))
+            require_libraries(attack)
+            traits = attack_traits(attack)
+            if threat.norm in traits.norms and goal_of(threat) in traits.goals:
+                able[component.name] = not traits.strong, traits.kind == "minimal", traits.one_step
+    return sorted(able, key=able.__getitem__)
+
+
 class Plan:
     """Every unit of a run, filed under what it answers."""
 
@@ -99,6 +144,10 @@ class Plan:
         self.kept_images = min(
             len(lineup.sample), max(GALLERY_IMAGES, KEPT_IMAGE_BYTES // image_bytes)
         )
+        self._code = {name: contents_of(each) for name, each in lineup.suite.attacks.items()}
+        for name, code in self._code.items():
+            if code.unseen:
+                lineup.notify(not_cached("", name, code.unseen))
         self.clean = {
             name: [CleanUnit(bench=bench, model=model, chunk=each) for each in lineup.sample.chunks]
             for name, model in models.items()
@@ -128,15 +177,18 @@ class Plan:
                 keeps_images=start < self.kept_images,
                 clean=clean,
                 attack=suite.attacks[trial.attack],
+                code=self._code[trial.attack],
                 norm=suite.threats[trial.threat].norm,
                 eps=math.inf if trial.eps is None else trial.eps,
                 targets=None if targets is None else targets[start:][: len(clean.chunk)],
             )
 
     def _probe_units(self, probe: Probe) -> Iterator[ProbeUnit]:
-        source = self.bench.hold("code", probe.function, lambda: code_digest(probe.function))
-        chunks = self.lineup.sample.chunks
-        code = digest(source, dict(probe.arguments))
+        function = self.bench.hold("code", probe.function, lambda: contents_of(probe.function))
+        chunks, arguments = self.lineup.sample.chunks, dict(probe.arguments)
+        code = contents_of(function, arguments, digest(named_files(arguments)))
+        if code.unseen:
+            self.lineup.notify(not_cached("", probe.function.__name__, code.unseen))
         for place in {"sample": range(len(chunks)), "first": [0], "data": [0]}[probe.scope]:
             yield ProbeUnit(
                 bench=self.bench,

@@ -1,7 +1,6 @@
 """Units of work. Each is a pure function of its fields, and is cached under its key."""
 
 import math
-import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -22,18 +21,26 @@ from harness.devices import kind_of
 from harness.models.lineup import Contender
 from harness.planning.analyses import Probe, ProbeTask
 from harness.seeds import derive_seed, generator_for, seeded
-from harness.storage.code_fingerprint import code_digest, library_digest
+from harness.storage.code_fingerprint import CORE, library_digest, logic_digest
+from harness.storage.contents import Contents
 from harness.storage.fingerprint import digest
 from harness.storage.store import Record, Store
 
 # An attack that reads more data than this stays where the data is.
 MOST_VALUES_SENT = 2**28
+# The core's code that runs inside a unit. The rest only decides what a unit is given.
+INSIDE_A_UNIT = (
+    *("attacks/*", "batches", "devices", "seeds", "planning/units"),
+    *("data/eight_bits", "data/pixels", "data/splits"),
+    *(f"models/{name}" for name in ("adapters", "classifier", "gradients", "lending", "outputs")),
+)
+NO_CODE = Contents("")
 
 
 @cache
 def core_digest() -> str:
-    """Covers this file and all that it imports: the judge, the fast path, torch and NumPy."""
-    return code_digest(sys.modules[__name__])
+    files = [file for name in INSIDE_A_UNIT for file in sorted(CORE.glob(f"{name}.py"))]
+    return digest([logic_digest(file.read_bytes()) for file in files])
 
 
 @dataclass
@@ -56,7 +63,9 @@ class Bench:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.seed, self.device_kind, core_digest())
+        return digest(
+            self.seed, self.device_kind, core_digest(), *map(library_digest, ("torch", "numpy"))
+        )
 
     @cached_property
     def data_fingerprint(self) -> str:
@@ -82,6 +91,8 @@ class Bench:
 class Unit:
     bench: Bench
     model: Contender
+    # Of the attack or the probe, with its options.
+    code: Contents = NO_CODE
     needs: tuple["Unit", ...] = ()
     keeps_images: bool = False
     # Whether a worker computes it.
@@ -90,7 +101,13 @@ class Unit:
     @cached_property
     def key(self) -> str:
         needs = [unit.key for unit in self.needs]
-        return digest(self.bench.fingerprint, self.model.fingerprint, needs, self.identity())
+        shared = self.bench.fingerprint, self.model.fingerprint, self.code.digest
+        return digest(*shared, needs, self.identity())
+
+    @property
+    def author(self) -> object:
+        """Whose code it runs, beside the model's."""
+        return None
 
     def identity(self) -> object:
         """Whatever else can change the result."""
@@ -152,7 +169,11 @@ class AttackUnit(Unit):
             data = digest(data, self.bench.data.attacked)
         libraries = [library_digest(module) for module in self.traits.requires]
         device = self.bench.on_workers[self.model] if self.travels else self.bench.device_kind
-        return "attack", self.attack, libraries, data, device, self.norm, self.eps, self.targets
+        return "attack", libraries, data, device, self.norm, self.eps, self.targets
+
+    @property
+    def author(self) -> object:
+        return self.attack.target
 
     @property
     def job(self) -> Hashable:
@@ -197,7 +218,9 @@ class ReplayUnit(Unit):
 
     def compute(self) -> Outcome:
         candidates = self.bench.tensor(self.bench.store.load_images(self.source.key))
-        return Record(self.source.attempt().judged(self.model.classifier, candidates), {}), None
+        return Record(
+            self.source.attempt().judged(self.model.classifier, candidates, self.source.eps), {}
+        ), None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -205,7 +228,6 @@ class ProbeUnit(Unit):
     """Runs an analysis's probe on a chunk, on an attack's images of it, or on the data."""
 
     probe: Probe
-    code: str
     chunk: Chunk | None
     source: AttackUnit | None
 
@@ -215,7 +237,11 @@ class ProbeUnit(Unit):
             self.source.keeps_images = True
 
     def identity(self) -> object:
-        return "probe", self.code, self.chunk or self.bench.data_fingerprint
+        return "probe", self.chunk or self.bench.data_fingerprint
+
+    @property
+    def author(self) -> object:
+        return self.probe.function
 
     def compute(self) -> Outcome:
         bench, chunk, source = self.bench, self.chunk, self.source

@@ -1,94 +1,103 @@
-"""Digests of code: a file, the local files that it imports, and the libraries that those do."""
+"""Whose code a file is, and digests of the code that is known by its files."""
 
 import ast
 import importlib.metadata
 import importlib.util
-import inspect
+import os
+import site
 import sys
-import uuid
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Literal
 
 from harness.storage.fingerprint import digest
 
-_first_seen: dict[Path, tuple[object, bytes]] = {}
+CORE = Path(__file__).parents[1]
+# `built-in` are this project's plugins. `local` is the user's code, which may change at any time.
+Origin = Literal["core", "built-in", "library", "local"]
 
 
-def code_digest(target: Any) -> str:
-    """Covers the file that defines `target`, the local files it imports, and their libraries."""
-    target = inspect.unwrap(target)
-    module = target if inspect.ismodule(target) else sys.modules.get(target.__module__)
-    if module is None or getattr(module, "__file__", None) is None:
-        return uuid.uuid4().hex  # Code typed at a prompt has no file to watch: never reuse it.
-    sources, libraries = code_behind(module)
-    return digest(_place_in_file(target), sorted({*map(digest, sources.values()), *libraries}))
+@cache
+def origin_of(file: str) -> Origin:
+    path = Path(os.path.realpath(file))
+    if path.is_relative_to(CORE.resolve()) and "suites" not in path.parts[len(CORE.parts) :]:
+        return "core"
+    if file.startswith("<frozen") or any(map(path.is_relative_to, _library_folders())):
+        return "library"
+    return "built-in" if path.is_relative_to(CORE.resolve().with_name("plugins")) else "local"
 
 
-def code_behind(module: ModuleType) -> tuple[dict[Path, bytes], set[str]]:
-    """The source of the module and of the local files it imports, and their libraries' digests."""
-    package = module.__name__.partition(".")[0]
+@cache
+def _library_folders() -> list[Path]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders += [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+    return [Path(each).resolve() for each in folders]
+
+
+@cache
+def built_in_digest(file: str) -> str:
+    """Covers a file of a built-in plugin, the files that it imports, and their libraries."""
+    sources, libraries = code_behind([Path(file)])
+    return digest(sorted({*map(logic_digest, sources.values()), *libraries}))
+
+
+@cache
+def logic_digest(source: bytes) -> str:
+    """Of all but the layout, the comments, the docstrings and the messages that are raised."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
+            node.exc.args = []
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = None
+    return digest(ast.dump(tree))
+
+
+def code_behind(files: Iterable[Path]) -> tuple[dict[Path, bytes], set[str]]:
+    """The source of `files` and of the files that they import, and their libraries' digests."""
     sources: dict[Path, bytes] = {}
     libraries: set[str] = set()
-    pending = [Path(str(module.__file__))]
-    spaces = [getattr(each, "__dict__", {}) for each in list(sys.modules.values())]
-    loaded = {space.get("__file__"): space.get("__spec__") for space in spaces}
+    pending = list(files)
     while pending:
-        path = pending.pop()
-        if path in sources:
-            continue
-        source = sources[path] = _running_source(path, loaded.get(str(path)))
-        for level, name in _imports(source) if path.suffix == ".py" else ():
-            top = name.partition(".")[0]
-            if level:
-                pending += _files(path.parents[level - 1], name)
-            elif top == "harness" != package:
-                continue  # The core is keyed apart, so that trained weights outlive an upgrade.
-            elif not (path.parent / "__init__.py").exists() and _files(path.parent, top):
-                pending += _files(path.parent, name)
-            elif top in sys.stdlib_module_names:
-                continue
-            elif top != package and (installed := library_digest(top)):
-                libraries.add(installed)
-            else:
-                pending += [file for root in _roots(top) for file in _files(root, name)]
+        if (path := pending.pop()) not in sources:
+            sources[path] = path.read_bytes()
+            for level, name in _imports(sources[path]) if path.suffix == ".py" else ():
+                pending += (found := files_imported(path, level, name))
+                if not (found or level) and (library := library_digest(name.partition(".")[0])):
+                    libraries.add(library)
     return sources, libraries
 
 
-def _running_source(path: Path, spec: object) -> bytes:
-    """A loaded module goes on running its old code after its file is edited, until a reload."""
-    if spec is None or _first_seen.get(path, (None, b""))[0] is not spec:
-        _first_seen[path] = spec, path.read_bytes()
-    return _first_seen[path][1]
-
-
-def origin_digest(target: Any) -> str:
-    """Like `code_digest`, but an installed library, which may be vast, is not read file by file."""
-    module = target.__name__ if inspect.ismodule(target) else target.__module__
-    return library_digest(module.partition(".")[0]) or code_digest(target)
-
-
-def _place_in_file(target: Any) -> object:
-    """Tells apart the definitions of one file, and closures that were made with other values."""
-    if not inspect.isfunction(target):
-        return getattr(target, "__qualname__", "")
-    captured = [cell.cell_contents for cell in target.__closure__ or ()]
-    plain = [each for each in captured if isinstance(each, int | float | str)]
-    return target.__qualname__, target.__code__.co_firstlineno, plain
+def files_imported(importer: Path, level: int, name: str) -> list[Path]:
+    """What an import statement would run, outside the core and the installed libraries."""
+    top = name.partition(".")[0]
+    if level:
+        return _files(importer.parents[level - 1], name)
+    if not (importer.parent / "__init__.py").exists() and _files(importer.parent, top):
+        return _files(importer.parent, name)
+    if top in sys.stdlib_module_names:
+        return []
+    files = [file for root in _roots(top) for file in _files(root, name)]
+    return [file for file in files if origin_of(str(file)) in ("local", "built-in")]
 
 
 @cache
 def _imports(source: bytes) -> list[tuple[int, str]]:
-    found = []
-    for node in ast.walk(ast.parse(source)):
+    try:
+        return list(_import_statements(ast.parse(source)))
+    except SyntaxError:  # It cannot run, so it imports nothing.
+        return []
+
+
+def _import_statements(tree: ast.AST) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            found += [(0, alias.name) for alias in node.names]
+            yield from ((0, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             prefix = f"{node.module}." if node.module else ""
-            found += [(node.level, prefix + alias.name) for alias in node.names]
-    return found
+            yield from ((node.level, prefix + alias.name) for alias in node.names)
 
 
 def _files(root: Path, name: str) -> list[Path]:
@@ -100,7 +109,10 @@ def _files(root: Path, name: str) -> list[Path]:
 
 
 def _roots(top: str) -> Iterator[Path]:
-    spec = None if top == "__main__" else importlib.util.find_spec(top)
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # It is loaded, and came from no file.
+        return
     if spec and spec.submodule_search_locations:
         yield from (Path(folder).parent for folder in spec.submodule_search_locations)
     elif spec and spec.origin:
@@ -110,6 +122,8 @@ def _roots(top: str) -> Iterator[Path]:
 @cache
 def library_digest(top: str) -> str | None:
     """The installer's hashes of a package's files: finer than its version. None for local code."""
+    if top == "harness":  # It is keyed apart, so that trained weights outlive an upgrade.
+        return None
     starts = (f"{top}/", f"{top}.py,")
     lines = [
         line

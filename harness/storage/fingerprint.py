@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,14 @@ import numpy as np
 def digest(*parts: object) -> str:
     """One digest of JSON values, arrays, bytes and paths (which stand for their content)."""
     return hashlib.sha256(json.dumps(parts, default=_stand_in).encode()).hexdigest()
+
+
+def named_files(value: object) -> list[Path]:
+    """The paths among options, which stand for their files' content."""
+    if isinstance(value, Mapping | list | tuple):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [path for each in items for path in named_files(each)]
+    return [value] if isinstance(value, Path) else []
 
 
 def _stand_in(value: object) -> object:

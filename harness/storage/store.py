@@ -47,18 +47,18 @@ class Store:
         return record.arrays[self._IMAGES]
 
     def save(self, key: str, record: Record, images: NDArray[np.float32] | None = None) -> None:
-        if images is None and self.load(key, needs_images=True):
+        kept = self.load(key, needs_images=True) if images is None else None
+        if kept and kept.facts.get("reads") == record.facts.get("reads"):
             return  # Another run may be counting on those images.
         arrays = record.arrays | ({} if images is None else {self._IMAGES: images})
         _write(self._path("units", key), Record(arrays, record.facts))
 
-    def load_weights(self, key: str) -> Arrays | None:
-        record = _read(self._path("models", key))
-        return record.arrays if record else None
+    def load_weights(self, key: str) -> Record | None:
+        return _read(self._path("models", key))
 
-    def save_weights(self, key: str, weights: Arrays) -> None:
+    def save_weights(self, key: str, record: Record) -> None:
         path = self._path("models", key)
-        _write(path, Record(weights, {}))
+        _write(path, record)
         for checkpoint in path.parent.glob(f"{key}.*.checkpoint"):
             checkpoint.unlink()
 

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from harness.components.options import Number, Options
 from harness.output.results import WORST_CASE
-from harness.wording import eps_text
+from harness.wording import eps_text, measure_name
 
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 
@@ -37,10 +37,18 @@ class Expectation(Options):
             "robust_accuracy": self.robust_accuracy_at_least,
             "clean_accuracy": self.clean_accuracy_at_least,
         }
-        return [
-            f"{self.model}, {self.threat} {eps_text(self.eps)}, {self.attack}: "
-            f"expected {column} of at least {floor:g}, found "
-            + (f"no figure ({row.status})" if math.isnan(row[column]) else f"{row[column]:g}")
-            for column, floor in floors.items()
-            if floor is not None and not row[column] >= floor
-        ]
+        # Under a target the column holds another measure, which must not pass for robustness.
+        names = {"robust_accuracy": measure_name(True)} if row.targeted else {}
+        place = f"{self.model}, {self.threat} {eps_text(self.eps)}, {self.attack}"
+        misses = []
+        for column, floor in floors.items():
+            if floor is None:
+                continue
+            found = f"no figure ({row.status})" if math.isnan(row[column]) else f"{row[column]:g}"
+            is_doubted = (column, self.attack) == ("robust_accuracy", WORST_CASE) and row.doubted
+            if is_doubted:
+                found += f", but that figure is doubted ({row.doubts}): see the findings"
+            if is_doubted or not row[column] >= floor:
+                expected = f"{names.get(column, column)} of at least {floor:g}"
+                misses.append(f"{place}: expected {expected}, found {found}")
+        return misses

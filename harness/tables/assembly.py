@@ -14,17 +14,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.attacks.traits import attack_traits
+from harness.data.resizing import ResizedImages
+from harness.data.splits import Data
 from harness.devices import hardware
 from harness.errors import describe
 from harness.execution.ledger import Ledger
 from harness.models.declarations import defense_traits
-from harness.models.lineup import Contender
+from harness.models.lineup import Contender, not_cached
 from harness.output.results import FORMAT_VERSION, Results, Trial
 from harness.planning.analyses import Analysis
 from harness.planning.plan import Plan
 from harness.storage.fingerprint import digest
-from harness.tables.findings import findings_table
+from harness.storage.reads import UNREPEATABLE
+from harness.tables.findings import Finding, findings_table
 from harness.tables.summary import joined, tabulate
+from harness.tables.trust import with_trust
 from harness.wording import eps_text
 
 logger = logging.getLogger("harness")
@@ -39,13 +43,31 @@ def assemble(plan: Plan, ledger: Ledger, folder: Path) -> Results:
         keys = [unit.key for unit in units if unit.clean.chunk.start < kept]
         return np.concatenate([plan.bench.store.load_images(key) for key in keys])[:kept]
 
-    tables = tabulate(plan, ledger) | {"findings": findings_table([])}
-    results = Results(_record(plan, ledger), tables, read_images, folder)
-    for name in plan.probes:
-        _analyse(name, plan, ledger, results)
+    def analysed(summary: pd.DataFrame) -> Results:
+        results = Results(_record(plan, ledger), tables | {"summary": summary}, read_images, folder)
+        for name in plan.probes:
+            _analyse(name, plan, ledger, results)
+        return results
+
+    tables = tabulate(plan, ledger) | {"findings": findings_table(_notices(plan, ledger))}
+    results = analysed(undoubted := with_trust(tables["summary"], tables["findings"]))
+    findings = results.findings
+    # Any analysis may raise a doubt, and any may build on trust, as comparisons do.
+    if not (summary := with_trust(tables["summary"], findings)).equals(undoubted):
+        results = analysed(summary)
+        results.tables["findings"] = findings
     expect = plan.lineup.suite.expect
     results.record["missed"] = [miss for each in expect for miss in each.misses(results.summary)]
     return results
+
+
+def _notices(plan: Plan, ledger: Ledger) -> list[Finding]:
+    for trial, units in plan.attacks.items():
+        for record in filter(None, (ledger.records.get(unit.key) for unit in units)):
+            reason = record.facts["reads"].get(UNREPEATABLE)
+            if reason and not plan.models[trial.model].contents.unseen:
+                plan.lineup.notify(not_cached(trial.model, trial.attack, reason))
+    return plan.lineup.notices
 
 
 def _analyse(name: str, plan: Plan, ledger: Ledger, results: Results) -> None:
@@ -98,7 +120,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         "data": {
             "samples": len(lineup.sample),
             "shape": list(lineup.data.shape),
-            "resizing": str(lineup.data.resize or ""),
+            "resizing": str(lineup.data.resize) if _was_resized(lineup.data) else "",
             "class_names": lineup.class_names,
             "chunk_size": len(lineup.sample.chunks[0]),
             "kept_images": plan.kept_images,
@@ -116,6 +138,12 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
     }
 
 
+def _was_resized(data: Data) -> bool:
+    return isinstance(data.test.images, ResizedImages) and getattr(
+        data.test.images, "resized_any", True
+    )
+
+
 def _model_record(model: Contender, plan: Plan, ledger: Ledger) -> dict[str, Any]:
     profile = model.classifier.profile
     units = [*plan.clean[model.name]]
@@ -124,10 +152,12 @@ def _model_record(model: Contender, plan: Plan, ledger: Ledger) -> dict[str, Any
     return {
         "classes": profile.classes,
         "random": profile.random,
+        "one_at_a_time": profile.batch_dependent or profile.shares_draws,
+        "batch_dependent": profile.batch_dependent,
         "differentiable": profile.differentiable,
         "nan_outputs": sum(int(each.arrays["nan"].sum()) for each in records if each),
         "defenses": [{"use": each.name, **asdict(defense_traits(each))} for each in model.defenses],
-        "precision": "float32",
+        "precision": model.precision,
         "batch_size": profile.batch_size,
         "fingerprint": model.fingerprint,
     }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from harness.attacks.judge import PICKING_DRAWS
 from harness.attacks.traits import attack_traits
 from harness.execution.ledger import Ledger
 from harness.output.results import WORST_CASE, Trial
@@ -82,6 +83,7 @@ class _Sheet:
         self._plan, self._ledger, self.model, self.threat = plan, ledger, model, threat
         self._limits = plan.lineup.suite.threats[threat]
         self._places = {trial: place for place, trial in enumerate(plan.outline.trials)}
+        self._draws = PICKING_DRAWS if plan.models[model].classifier.random else None
         self._clean: Arrays = {}
         if not ledger.failure_among(plan.clean[model]):
             self._clean = joined(plan.clean[model], ledger)
@@ -93,7 +95,7 @@ class _Sheet:
             rows = own + list(self._replay_rows(eps))
             yield from ((eps, row) for row in rows)
             if candidates := [row.scores for row in rows if row.scores] + carried:
-                carried = [worst_of(candidates)]
+                carried = [worst_of(candidates, self._draws)]
             ran = [row for row in own if row.status == "ok"]
             worst = Row(WORST_CASE, "ok", "", carried[0] if carried else None)
             worst.cost = {name: sum(row.cost[name] for row in ran) for name in COSTS}
@@ -114,7 +116,7 @@ class _Sheet:
         if row.status == "ok":
             facts = [self._ledger.records[unit.key].facts for unit in plan.attacks[trial]]
             row.cost = {name: sum(each[name] for each in facts) for name in COSTS}
-            row.strong = traits.strong
+            row.strong = traits.strong and all(map(_had_full_access, facts))
         return row
 
     def _replay_rows(self, eps: float) -> Iterator[Row]:
@@ -160,6 +162,11 @@ class _Sheet:
             "clean_prediction": self._clean["prediction"],
             "clean_correct": self._clean["holds"],
         }
+
+
+def _had_full_access(facts: dict[str, Any]) -> bool:
+    """Whether a search had gradients to follow, by its cost and its own word, or never ran."""
+    return not facts["forward"] or (facts["backward"] > 0 and "hampered" not in facts["notes"])
 
 
 def _samples_table(blocks: list[dict[str, Any]], count: int) -> pd.DataFrame:

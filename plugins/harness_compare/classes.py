@@ -28,4 +28,5 @@ class Classes(Analysis):
             "robust_accuracy"
         ].transform("min")
         table.insert(4, "class_name", np.array(results.class_names)[table["label"]])
+        table = table.merge(results.headline[[*ROW, "measure", "doubted"]], "left", ROW)
         return {"classes": table.rename(columns={"label": "class"}).reset_index(drop=True)}

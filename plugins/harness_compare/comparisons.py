@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +17,8 @@ COLUMNS = (
     "significant",
     "images_needed",
     "verdict",
+    "measure",
+    "doubted",
 )
 
 Pair = tuple[str, float, str, str]
@@ -36,11 +39,16 @@ class Comparisons(Analysis):
             for (threat, eps, a, b), status in statuses.items()
             if status == "ok"
         }
-        figures = _corrected(tests)
+        headline = {(row.threat, row.eps, row.model): row for row in results.headline.itertuples()}
+        figures = _corrected(tests, headline)
         rows = [
             dict(zip(PAIR, pair, strict=True))
             | {"status": status, "significant": False, "verdict": f"no figure: {status}"}
             | figures.get(pair, {})
+            | {
+                "measure": headline[pair[:3]].measure,
+                "doubted": any(headline[*pair[:2], model].doubted for model in pair[2:]),
+            }
             for pair, status in statuses.items()
         ]
         counts = {"samples": "Int64", "images_needed": "Int64"}
@@ -56,16 +64,22 @@ def _statuses(results: Results) -> dict[Pair, str]:
     return found
 
 
-def _corrected(tests: dict[Pair, Paired]) -> dict[Pair, dict[str, object]]:
+def _corrected(
+    tests: dict[Pair, Paired], headline: dict[Any, Any]
+) -> dict[Pair, dict[str, object]]:
     """All rows are one family, so that a reader may pick any budget and still trust its test."""
     p_values = holm([test.p_value for test in tests.values()])
     corrected = [t._replace(p_value=p) for t, p in zip(tests.values(), p_values, strict=True)]
     unsettled = sum(not test.significant for test in corrected)
     figures: dict[Pair, dict[str, object]] = {}
     for pair, test in zip(tests, corrected, strict=True):
-        needed = None
-        if test.significant:
-            verdict = f"{pair[2] if test.difference > 0 else pair[3]} is better"
+        needed, leader = None, headline[*pair[:2], pair[2] if test.difference > 0 else pair[3]]
+        wins = test.significant and leader.strong and not leader.doubted
+        if wins:
+            verdict = f"{leader.model} is better"
+        elif test.significant:
+            why = "its figure is doubted" if leader.doubted else "no strong attack searched it"
+            verdict = f"no winner: {leader.model} is ahead, but {why}"
         elif test.difference:
             needed = _rounded_up(test.images_needed(unsettled))
             verdict = f"not distinguishable at {test.samples:,} images; "
@@ -74,7 +88,7 @@ def _corrected(tests: dict[Pair, Paired]) -> dict[Pair, dict[str, object]]:
             verdict = f"not distinguishable at {test.samples:,} images; the scores are equal"
         figures[pair] = test._asdict() | {
             "p_uncorrected": tests[pair].p_value,
-            "significant": test.significant,
+            "significant": wins,
             "images_needed": needed,
             "verdict": verdict,
         }

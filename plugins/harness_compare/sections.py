@@ -89,11 +89,16 @@ def classes(results: Results) -> Iterator[Section]:
     if len(listed) < rows["class"].nunique():
         text += f" The {len(listed)} weakest classes are listed; classes.csv has them all."
     blocks: list[str | Table] = [text]
-    threats = results.record["suite"]["threats"]
+    threats, headline = results.record["suite"]["threats"], results.headline
+    doubted = (
+        headline[headline["doubted"]].groupby(["threat", "eps"])["model"].agg(", ".join).to_dict()
+    )
     for title, view, each in _views(rows, rows):
         measure = measure_name(bool(threats[view["threat"]]["target"]))
         worst = _worst_classes(each[each["worst"]], measure)
         formats = dict.fromkeys((measure, "clean accuracy"), ".1%")
+        if models_in_doubt := doubted.get((view["threat"], view["eps"])):
+            title += f" (doubted: {models_in_doubt})"
         blocks.append(Table(f"The worst class, {title}", worst, formats, **view))
         heading = f"{measure.capitalize()} by class, {title}"
         blocks.append(Table(heading, by_class(each, "robust_accuracy"), matrix=True, **view))

@@ -26,7 +26,12 @@ class Transfer(Analysis):
         ]
 
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:
-        return {"transfer": results.tables["_replays"]}
+        measures = results.headline[["threat", "measure"]].drop_duplicates()
+        return {
+            "transfer": results.tables["_replays"]
+            .astype({"threat": str})
+            .merge(measures, "left", "threat")
+        }
 
 
 def _chosen(what: str, option: str, names: tuple[str, ...] | None, valid: list[str]) -> list[str]:

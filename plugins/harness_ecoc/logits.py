@@ -21,7 +21,7 @@ class Logits:
 
     @classmethod
     def of(cls, model: Classifier, images: Tensor) -> Self:
-        if isinstance(ecoc := model.network, Ecoc):
+        if isinstance(ecoc := model.network, Ecoc) and not model.profile.class_order:
             view = model.at(BITS_LAYER)
             # A defense that sends several copies of an image has no one set of bits for it.
             if view.predict(images[:1]).shape[1] == ecoc.codebook.shape[1]:

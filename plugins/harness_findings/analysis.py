@@ -8,8 +8,8 @@ import pandas as pd
 from harness import Analysis, Finding, Measured, Probe, Results, Study, findings_table
 from harness_findings import attack_checks, probes
 from harness_findings.evidence import cases
-from harness_findings.masking import check_strength
-from harness_findings.model_checks import check_model, gradient_fault
+from harness_findings.masking import check_strength, check_strong_attacks
+from harness_findings.model_checks import check_model, defeats_every_loss, gradient_fault
 
 SEVERITIES = ("serious", "warning", "note")
 
@@ -46,8 +46,10 @@ def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
         yield from check_model(results, model, measured.get(model))
     for (model, _), group in groupby(cases(results), lambda case: (case.model, case.threat)):
         rising, fault = list(group), gradient_fault(results, model, measured.get(model))
+        is_useless = defeats_every_loss(results, model, measured.get(model))
         for case in rising:
             yield from check_strength(case, fault, measured)
+            yield from check_strong_attacks(case, is_useless)
         yield from attack_checks.check_growth(rising)
     yield from attack_checks.check_convergence(measured)
     yield from attack_checks.check_budgets(results)

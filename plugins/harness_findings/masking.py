@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness import WORST_CASE, Finding, Measured, Trial
 from harness_findings.attack_checks import still_gains
-from harness_findings.evidence import DETOURS, Case, adaptations, beats
+from harness_findings.evidence import DETOURS, Case, Scores, adaptations, beats
 
 # Random search beats PGD by up to 8 points on honestly robust MNIST models.
 MASKING_GAP = 0.1
@@ -42,6 +42,34 @@ def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -
             yield _weak(case, name, seen, "Give it more effort, or quote the worst case.")
 
 
+def check_strong_attacks(case: Case, gradient_is_useless: bool) -> Iterator[Finding]:
+    """An attack that is strong as a rule can still be defeated by this model."""
+    for name in case.having(strong=True):
+        left = case.scores[name].mean()
+        is_hampered = any("hampered" in notes for notes in case.notes[name])
+        sign = _beaten_by_transfer(case, case.scores[name])
+        if gradient_is_useless and (is_hampered or name in case.having(gradient=True)):
+            sign = "the gradient is zero or points the wrong way, whatever the loss"
+        if sign and left and case.eps:
+            yield Finding(
+                case.model,
+                name,
+                "gradient-masking",
+                "serious",
+                f"At {case}, {sign}. {name} did not get around that, so the {left:.1%} that it "
+                "leaves may be far above the truth.",
+            )
+
+
+def _beaten_by_transfer(case: Case, scores: Scores) -> str | None:
+    for source, remaining in case.transferred.items():
+        if scores.mean() - remaining >= max(MASKING_GAP, 9 / len(scores)):
+            return (
+                f"images made for {source} leave {remaining:.1%}, and its own {scores.mean():.1%}"
+            )
+    return None
+
+
 def _weak(case: Case, attack: str, seen: str, remedy: str) -> Finding:
     message = f"{attack} is weak here: {seen}. That is no merit or fault of the model. {remedy}"
     return Finding(case.model, attack, "weak-attack", "warning", message)
@@ -74,12 +102,7 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
                 f"{name} leaves {case.scores[name].mean():.1%} without the model's own gradient, "
                 f"and the gradient attacks leave {left:.1%}"
             )
-    for source, remaining in case.transferred.items():
-        if left - remaining >= max(MASKING_GAP, 9 / len(following)):
-            return (
-                f"images made for {source} leave {remaining:.1%}, and gradient attacks {left:.1%}"
-            )
-    return None
+    return _beaten_by_transfer(case, following)
 
 
 def _went_around_gradient(case: Case, attack: str) -> bool:

@@ -1,8 +1,10 @@
 """Findings about a model itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from harness import NO_STRONG_ATTACK, Arrays, Finding, Results
+import pandas as pd
+
+from harness import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding, Results
 from harness_findings.evidence import LOOKS_INSIDE, adaptations
 
 # On a sound model no image has a zero gradient, and a step along it rarely loses ground.
@@ -45,19 +47,54 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
             "32 draws, and attacks that do not average their gradients overstate robustness. Use "
             "`strongest` or `pgd`; if the noise is not meant, look for dropout that ignores eval.",
         )
-    unproven = (rows["status"] == "ok") & ~rows["strong"]
-    if unproven.any():
+    if facts["one_at_a_time"]:
+        cause = "draws its randomness once for a whole batch"
+        if facts["batch_dependent"]:
+            cause = "answers differently for an image when the rest of the batch changes"
         yield Finding(
             model,
             "",
-            NO_STRONG_ATTACK,
+            "batch-dependent",
             "warning",
-            f"No strong attack ran under {', '.join(rows.loc[unproven, 'threat'].unique())}, so "
-            "the figure is only an upper bound on robustness. Add `strongest` to the attacks.",
+            f"The model {cause}. It was therefore judged one image at a time, which is slower. "
+            "If that is not meant, look for statistics or draws that span the batch.",
+        )
+    unproven = (rows["status"] == "ok") & ~rows["strong"]
+    if unproven.any():
+        yield _no_strong_attack(results, model, rows.loc[unproven, "threat"].unique())
+    if results.record["attacks"] and len(idle := rows.loc[rows["status"] == "skipped", "threat"]):
+        yield Finding(
+            model,
+            "",
+            "not-attacked",
+            "warning",
+            f"None of the attacks applies under {', '.join(idle.unique())}, so there is no figure. "
+            "summary.csv has each one's reason. Add an attack that does.",
         )
     if probed is not None:
         yield from _check_outputs(model, probed)
-    yield from _check_gradient(results, model, probed, rows["strong"].all())
+    yield from _check_gradient(results, model, probed)
+
+
+def _no_strong_attack(results: Results, model: str, threats: Iterable[str]) -> Finding:
+    trials = (trial for trial in results.record["trials"] if trial["model"] == model)
+    hampered = [
+        f"{trial['attack']} ran, but {notes['hampered']}"
+        for trial in trials
+        for notes in trial["notes"]
+        if "hampered" in notes
+    ]
+    remedy = "Add `strongest` to the attacks."
+    if hampered:
+        remedy = f"{hampered[0]}. Give the model as a torch module with a gradient."
+    return Finding(
+        model,
+        "",
+        NO_STRONG_ATTACK,
+        "warning",
+        f"No strong attack searched it under {', '.join(threats)}, so the figure may be far too "
+        f"high, and wins no comparison. {remedy}",
+    )
 
 
 def _gives_one_answer(probed: Arrays | None) -> bool:
@@ -81,44 +118,61 @@ def _check_outputs(model: str, probed: Arrays) -> Iterator[Finding]:
             return
 
 
-def _check_gradient(
-    results: Results, model: str, probed: Arrays | None, strongly_attacked: bool
-) -> Iterator[Finding]:
+def _check_gradient(results: Results, model: str, probed: Arrays | None) -> Iterator[Finding]:
+    """Serious for each attack behind a figure that nothing shielded from the fault."""
+
     def share(name: str) -> float:
         return float(probed[name].mean()) if probed and name in probed else 0.0
 
-    if share("flat") >= SUSPICIOUS_SHARE and not _saw_inside(results, model):
-        yield Finding(
-            model,
-            "",
-            "no-gradient",
-            "serious",
+    rows = results.summary[
+        (results.summary["model"] == model) & (results.summary["status"] == "ok")
+    ]
+    rows = rows[rows["attack"] != WORST_CASE]
+    if share("flat") >= SUSPICIOUS_SHARE and (blind := _blind_attacks(results, model, rows)):
+        message = (
             f"The outputs do not move at all under noise on {share('flat'):.0%} of the probed "
-            "images, and no attack found the scores behind them. Even `strongest` searches blindly "
-            "then, and its figure may be far too high. Give the model with its logits as output.",
+            "images, and the attack found no scores behind them. It searches blindly then, and "
+            "its figure may be far too high. Give the model with its logits as output."
         )
+        yield from (Finding(model, name, "no-gradient", "serious", message) for name in blind)
         return
+    shields = rows["strong"]
     if not results.record["models"][model]["differentiable"]:
         seen = "The output has no gradient to the input, so gradient attacks were skipped"
+        # With scores to go by, a full search without gradients is no evidence against a figure.
+        shields = rows["attack"].map(lambda name: results.record["attacks"][name]["strong"])
     elif share("zero_gradient") >= SUSPICIOUS_SHARE:
         seen = f"The gradient is zero on {share('zero_gradient'):.0%} of the probed images"
     elif share("nan_gradient") > 0:
         seen = f"The gradient has NaNs on {share('nan_gradient'):.0%} of the probed images"
     else:
         return
-    yield Finding(
-        model,
-        "",
-        "no-gradient",
-        "warning" if strongly_attacked else "serious",
+    message = (
         f"{seen}. An attack that fails for lack of a gradient proves no robustness. Rely on "
-        "`strongest`, which needs none, or make every step of the model differentiable.",
+        "`strongest`, or make every step of the model differentiable."
     )
+    shielded = shields.astype(bool).groupby([rows["threat"], rows["eps"]]).transform("any")
+    exposed = rows.loc[~shielded, "attack"].unique()
+    yield from (Finding(model, name, "no-gradient", "serious", message) for name in exposed)
+    if not len(exposed):
+        yield Finding(model, "", "no-gradient", "warning", message)
 
 
-def _saw_inside(results: Results, model: str) -> bool:
+def _blind_attacks(results: Results, model: str, rows: pd.DataFrame) -> list[str]:
+    """The attacks under each threat where none saw inside the model."""
     trials = (trial for trial in results.record["trials"] if trial["model"] == model)
-    return any(adaptations(trial["notes"]) & LOOKS_INSIDE for trial in trials)
+    seen_inside = {each["threat"] for each in trials if adaptations(each["notes"]) & LOOKS_INSIDE}
+    return list(rows.loc[~rows["threat"].isin(seen_inside), "attack"].unique())
+
+
+def defeats_every_loss(results: Results, model: str, probed: Arrays | None) -> bool:
+    if (
+        probed is None
+        or "useless_margin" not in probed
+        or results.record["models"][model]["random"]
+    ):
+        return False
+    return bool(probed["useless_margin"].mean() >= SUSPICIOUS_SHARE)
 
 
 def gradient_fault(results: Results, model: str, probed: Arrays | None) -> str | None:

@@ -1,10 +1,12 @@
 """The few passes that findings need beyond the stored results."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from harness import NORMS, ProbeTask, are_probabilities, decide, margin
+from harness import NORMS, Classifier, ProbeTask, are_probabilities, decide, in_batches, margin
 
 PROBED_IMAGES = 64
 CONTINUED_IMAGES = 128
@@ -30,21 +32,40 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
         "decision": decide(outputs),
         "label": task.labels[: len(images)],
     }
-    decisions, pixels = found["decision"].clamp(min=0), images.clone().requires_grad_()
+    decisions = found["decision"].clamp(min=0)
     shaken = (images + NORMS["linf"].random(images, 8 / 255, task.generator)).clamp(0, 1)
     found["flat"] = (model.predict(shaken) == outputs).all(1)
     if not model.differentiable:
         return found
-    outputs = model.outputs(pixels)
-    (gradient,) = torch.autograd.grad(_cross_entropy(outputs, decisions).sum(), pixels)
-    direction = gradient.nan_to_num(0, 0, 0).sign()
-    before = margin(outputs.detach(), decisions, targeted=False)
-    after = margin(model.predict((images + direction / 255).clamp(0, 1)), decisions, targeted=False)
+    gradient = _gradient(
+        model, images, lambda outputs, rows: _cross_entropy(outputs, decisions[rows])
+    )
+    before = margin(outputs, decisions, targeted=False)
+
+    def misleads(gradient: Tensor) -> Tensor:
+        stepped = (images + gradient.nan_to_num(0, 0, 0).sign() / 255).clamp(0, 1)
+        return margin(model.predict(stepped), decisions, targeted=False) < before
+
+    of_margin = _gradient(
+        model, images, lambda outputs, rows: margin(outputs, decisions[rows], targeted=False)
+    )
     return found | {
         "nan_gradient": ~gradient.flatten(1).isfinite().all(1),
         "zero_gradient": (gradient == 0).flatten(1).all(1),
-        "misleading_gradient": after < before,
+        "misleading_gradient": misleads(gradient),
+        # Where even this fails, no choice of loss helps an attack.
+        "useless_margin": (of_margin == 0).flatten(1).all(1) | misleads(of_margin),
     }
+
+
+def _gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) -> Tensor:
+    def of_batch(rows: Tensor) -> Tensor:
+        pixels = images[rows].requires_grad_()
+        outputs = model.outputs(pixels)
+        return torch.autograd.grad(loss(outputs, rows).sum(), pixels)[0]
+
+    rows = torch.arange(len(images), device=images.device)
+    return torch.cat(in_batches(of_batch, rows, model.profile.batch_size))
 
 
 def continued(task: ProbeTask, *, norm: str, eps: float) -> dict[str, Tensor]:

@@ -13,12 +13,12 @@ Layout = Literal["nchw", "nhwc"]
 
 
 class WithoutGradient(nn.Module):
-    def __init__(self, outputs: Callable[[Tensor], Tensor], scale: float) -> None:
+    def __init__(self, outputs: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.outputs, self.scale = outputs, scale
+        self.outputs = outputs
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.outputs(images.detach().cpu() * self.scale).to(images.device)
+        return self.outputs(images.detach().cpu()).to(images.device)
 
 
 def flattened(images: Tensor, layout: Layout | None) -> Tensor:

@@ -3,13 +3,12 @@
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from harness import Data, ExistingPath, InputError, Model, Number, require, unknown
+from harness import Data, ExistingPath, InputError, Model, require, unknown
 from harness_imported.arrays import Layout, WithoutGradient, as_rows, flattened
 from harness_imported.loading import loading
 from harness_imported.shapes import in_accepted_batches, require_shape
@@ -27,7 +26,6 @@ def onnx_model(
     data: Data,
     *,
     path: ExistingPath,
-    scale: Annotated[Number, Field(gt=0)] | None = None,
     layout: Layout | None = None,
     output: str | None = None,
     normalize: Normalization | None = None,
@@ -51,8 +49,8 @@ def onnx_model(
         require_shape(arranged.shape[1:], image_shape)
         return in_accepted_batches(one_batch, arranged, fixed or 1, fixed)
 
-    white = scale or (255 if element == BYTES else 1)
-    return Model(WithoutGradient(outputs, white), normalizer(normalize, data))
+    white = 255 if element == BYTES else 1
+    return Model(WithoutGradient(outputs), normalizer(normalize, data), scale=white)
 
 
 class Opened:
@@ -68,14 +66,14 @@ class Opened:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with loading(path, "path"):
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self._path = path
+        graph = path.read_bytes()
+        # Weights may lie beside the graph, in files that it names.
+        beside = (each for each in sorted(path.parent.iterdir()) if each.is_file())
+        files = {each.name: each.read_bytes() for each in beside if bytes(Path(each.name)) in graph}
+        self._saved = path.name, files | {path.name: graph}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        graph = self._path.read_bytes()
-        # Weights may lie beside the graph, in files that it names.
-        beside = (each for each in self._path.parent.iterdir() if each.is_file())
-        files = {each.name: each.read_bytes() for each in beside if bytes(Path(each.name)) in graph}
-        return _reopened, (self._path.name, files | {self._path.name: graph})
+        return _reopened, self._saved
 
 
 def _reopened(name: str, files: dict[str, bytes]) -> Opened:
@@ -95,6 +93,9 @@ def _scores_name(session: Any, wanted: str | None) -> str:
             "the option zipmap=False",
             option="path",
         )
+    every = [each.name for each in session.get_outputs()]
+    if wanted and wanted not in every and wanted.isdecimal() and int(wanted) < len(every):
+        wanted = every[int(wanted)]
     if wanted is None and len(names) > 1 and "logits" not in names:
         raise InputError(f"set `output` to the class scores: {' or '.join(names)}", option="output")
     if wanted is not None and wanted not in names:

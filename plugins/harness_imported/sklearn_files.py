@@ -2,17 +2,16 @@
 
 import math
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Any
 
 import joblib
 import numpy as np
 import torch
-from pydantic import Field
 from sklearn.base import BaseEstimator, is_classifier
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from harness import Data, ExistingPath, InputError, Model, Number
+from harness import Data, ExistingPath, InputError, Model
 from harness_imported.arrays import Layout, WithoutGradient, as_rows, flattened
 from harness_imported.loading import loading
 from harness_imported.shapes import require_shape
@@ -27,7 +26,6 @@ def sklearn_model(
     data: Data,
     *,
     path: ExistingPath,
-    scale: Annotated[Number, Field(gt=0)] = 1.0,
     layout: Layout | None = None,
     normalize: Normalization | None = None,
 ) -> Model:
@@ -43,7 +41,7 @@ def sklearn_model(
     numbered = all(name.isdecimal() for name in names)
     labels = torch.tensor([int(name) for name in names] if numbered else range(len(names)))
     return Model(
-        WithoutGradient(partial(_outputs, estimator, labels, layout), scale),
+        WithoutGradient(partial(_outputs, estimator, labels, layout)),
         normalizer(normalize, data),
         class_names=None if numbered else tuple(names),
     )

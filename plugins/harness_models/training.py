@@ -1,7 +1,6 @@
 """The training loop of every built-in model."""
 
 import math
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -41,7 +40,11 @@ def trainable(
 ) -> Model:
     """The model that a builder returns to have `network` trained on the suite's data."""
     whole = network if preprocess is None else nn.Sequential(preprocess, network)
-    train = partial(fit, whole, data.train, training)
+    split = data.train
+
+    def train(fitting: Fitting) -> None:
+        fit(whole if fitting.module is None else fitting.module, split, training, fitting)
+
     return Model(network, preprocess, train, fit_gradients=training.gradients(data))
 
 

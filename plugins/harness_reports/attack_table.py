@@ -48,6 +48,8 @@ def _columns(rows: pd.DataFrame) -> pd.DataFrame:
         "backward": rows["backward"].astype(float) / rows["samples"],
         "seconds": rows["seconds"],
     }
+    if rows["doubted"].any():
+        shown["doubted"] = rows["doubts"]
     if (rows["status"] == "failed").any():
         shown["status"] = rows["status"]
     return pd.DataFrame(shown)

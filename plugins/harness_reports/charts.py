@@ -80,8 +80,10 @@ class _Plot:
 
     def legend(self, standings: Sequence[Standing], styles: Mapping[str, Look]) -> None:
         x = math.inf
-        for model in (each.model for each in standings):
+        for each in standings:
+            model = each.model
             name = model if len(model) <= LONGEST_NAME else model[: LONGEST_NAME - 1] + "…"
+            name += " (doubted)" * any(score.doubts for score in each.scores)
             width, look = 36 + LETTER_WIDTH * len(name), styles[model]
             if x + width > WIDTH + 10:
                 x, self.sketch.height = 8, self.sketch.height + 18
@@ -115,7 +117,7 @@ def _curves(
             plot.draw(start + middle, look.colour, 1.6, dashes=look.dashes, model=model)
             for score, point in zip(run, middle, strict=True):
                 if score.eps in marked:
-                    tip = f"{model} at {eps_text(score.eps)}: {score.text} ({score.interval})"
+                    tip = f"{model} at {eps_text(score.eps)}: {score.marked} ({score.interval})"
                     plot.draw(look.marker(*point), look.colour, model=model, tip=tip)
     plot.legend(judged, styles)
     return plot.sketch
@@ -133,7 +135,7 @@ def _trade_off(board: Board, place: int, styles: Mapping[str, Look]) -> Sketch:
         score, look, clean = each.scores[place], styles[each.model], 100 * each.clean_accuracy
         whisker = [plot.at(clean, score.low), plot.at(clean, score.high)]
         plot.draw(whisker, look.colour, 1.2, model=each.model)
-        tip = f"{each.model}: {each.clean} clean, {score.text} ({score.interval})"
+        tip = f"{each.model}: {each.clean} clean, {score.marked} ({score.interval})"
         plot.draw(look.marker(*plot.at(clean, score.value)), look.colour, model=each.model, tip=tip)
     plot.legend(judged, styles)
     return plot.sketch

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from harness import WORST_CASE, Figure, Results, Section, Trial, eps_text, write_csv
+from harness import WORST_CASE, Figure, Results, Section, Trial, as_saved, eps_text, write_csv
 from harness_reports.drawing import as_image, figure_bytes
 from harness_reports.gallery import kept_successes
 
@@ -53,6 +53,10 @@ def png(results: Results, sections: list[Section], folder: Path, *, most: Positi
     listed = []
     for name, trial, rows, images in _successes(results, most):
         (folder / "png" / name).mkdir()
+        if results.record["format_version"] > 1:  # Earlier runs judged the plain rounding.
+            norm = results.summary.loc[results.summary["threat"] == trial.threat, "norm"].iloc[0]
+            clean, eps = results.clean_images()[rows["position"]], rows["eps"].iloc[0]
+            images = as_saved(images, clean, norm, eps, is_minimal=trial.eps is None)
         for row, pixels in zip(rows.to_dict("records"), images, strict=True):
             file = f"{name}/{row['index']}.png"
             as_image(pixels).save(folder / "png" / file)

@@ -44,10 +44,20 @@ def _cases(results: Results) -> Iterator[Case]:
         each = Expectation.model_validate(entry)
         name = f"{each.model}, {each.threat} {eps_text(each.eps)}, {each.attack}"
         misses = "; ".join(each.misses(results.summary))
-        yield Case("expect", name, "failure" if misses else "system-out", misses or "met")
+        is_targeted = results.summary.loc[
+            results.summary["threat"] == each.threat, "targeted"
+        ].any()
+        met = (
+            f"met: {measure_name(True)}" if is_targeted and each.robust_accuracy_at_least else "met"
+        )
+        yield Case("expect", name, "failure" if misses else "system-out", misses or met)
     for row in results.headline.itertuples():
         outcome = {"ok": "system-out", "failed": "error", "skipped": "skipped"}[row.status]
         text = row.reason or f"{measure_name(row.targeted)} {percent(row.robust_accuracy)}"
+        if row.doubted:
+            text += f", doubted: {row.doubts}"
+        elif row.status == "ok" and not row.strong:
+            text += ", with no strong attack"
         yield Case(row.model, f"{row.threat} {eps_text(row.eps)}", outcome, text)
     failures = "\n".join(results.record["failures"])
     yield Case("run", "every unit finished", "error" if failures else "system-out", failures)

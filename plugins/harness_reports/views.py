@@ -11,6 +11,7 @@ MOST_BUDGETS = 20
 # The page opens at the largest budget at which some model still holds this share of the images.
 STILL_STANDING = 1 / 3
 MOST_NAMED = 3
+LEVEL = 0.05
 
 
 class Check(NamedTuple):
@@ -71,23 +72,25 @@ def _headline(board: Board, places: list[Place], test: Any) -> str:
     judged = [place for place in places if place.score.status == "ok"]
     if not judged:
         return "No model has a figure" if board.attacked else "No attack was run"
-    best, value = judged[0].standing.model, judged[0].score.value
+    best, score = judged[0].standing.model, judged[0].score
+    if score.doubts:
+        return f"{'No winner: the' if len(judged) > 1 else 'The'} figure of {best} is doubted"
     if len(judged) == 1:
-        return f"{best}: {judged[0].score.text} {board.measure}"
-    if value == 0:
+        bound = "" if score.strong or not score.value else "at most "
+        return f"{best}: {bound}{score.text} {board.measure}"
+    if score.value == 0:
         return "No model withstands this budget"
-    second, lead = judged[1].standing.model, _points(value - judged[1].score.value)
-    if value == judged[1].score.value:
+    second, lead = judged[1].standing.model, _points(score.value - judged[1].score.value)
+    if score.value == judged[1].score.value:
         return f"{best} and {second} are level"
-    if test is not None and not test.significant:
+    if test is not None and not test.p_value < LEVEL:
         return f"{best} and {second} are too close to call"
+    if not score.strong:
+        return f"{best} appears to lead by {lead}"
     if board.targeted:
         return f"{best} resists its targets best, by {lead}"
-    cautions = judged[0].standing.cautions
-    if NO_STRONG_ATTACK in cautions:
-        return f"{best} appears to lead by {lead}"
-    # A lead that is untested, in doubt, or over an incomplete field is no win.
-    wins = test is not None and not cautions and len(judged) == len(places)
+    # A lead that is untested, or over an incomplete field, is no win.
+    wins = test is not None and len(judged) == len(places)
     return f"{best} {'wins' if wins else 'leads'} by {lead}"
 
 
@@ -99,8 +102,13 @@ def _detail(board: Board, judged: list[Place]) -> str:
     if score.value == 0:
         return f"The attacks broke every image {where}."
     text = f"{best.model} keeps {score.text} of the images {kept} {where}"
+    if score.doubts or not score.strong:
+        text = f"These attacks leave {best.model} {score.text} of the images {kept} {where}"
+    if score.doubts:
+        return f"{text}, but the findings speak against that figure: {score.doubts}."
     if len(judged) == 1:
-        return f"{text}, and gets {best.clean} right without an attack."
+        subject = "" if score.strong else "it "
+        return f"{text}, and {subject}gets {best.clean} right without an attack."
     text += f", and {judged[1].standing.model} {judged[1].score.text}. "
     cleanest = max((place.standing for place in judged), key=lambda each: each.clean_accuracy)
     if cleanest is best:
@@ -111,6 +119,10 @@ def _detail(board: Board, judged: list[Place]) -> str:
 
 def _significance(judged: list[Place], test: Any) -> Iterator[Check]:
     if test is None or judged[0].score.value == 0:
+        return
+    if test.p_value < LEVEL and (judged[0].score.doubts or not judged[0].score.strong):
+        text = f"The figure of {judged[0].standing.model} may be far too high."
+        yield Check("doubt", "The lead proves nothing.", text)
         return
     if not test.significant:
         title = "The lead may be chance." if test.difference else "There is no lead."
@@ -123,8 +135,10 @@ def _significance(judged: list[Place], test: Any) -> Iterator[Check]:
 
 
 def _soundness(places: list[Place], record: dict[str, Any]) -> Iterator[Check]:
-    judged = [each for each, score in places if score.status == "ok"]
-    if weak := [each.model for each in judged if NO_STRONG_ATTACK in each.cautions]:
+    judged = [(each, score) for each, score in places if score.status == "ok"]
+    if doubted := [each.model for each, score in judged if score.doubts]:
+        yield Check("bad", "Doubted:", f"the figure for {_listed(doubted)}.")
+    if weak := [each.model for each, score in judged if not score.strong]:
         whose = "These figures" if len(weak) == len(judged) else f"Those of {_listed(weak)}"
         yield Check("doubt", "No strong attack contributed.", f"{whose} may be far too high.")
     elif judged:

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from harness import Classifier, Steering, Task, seeded
+from harness import Classifier, Steering, Task, gradient_if_any, seeded
 from harness_strongest.relaxed import ACTIVATIONS, STAIRCASES, Relaxation, relaxed
 from harness_strongest.scores import HUGE, Scores
 from harness_strongest.scripted import blurred_script
@@ -115,15 +115,14 @@ class Guide:
 
     def probe(self) -> Tensor | None:
         """The gradient of a fixed mix of the scores, or None if this view gives none."""
-        images = self.probes.clone().requires_grad_()
-        try:
-            with seeded(0), torch.enable_grad(), self.softened(PROBE_SOFTNESS):
-                scores = self.scores(self.model(images))
-                mix = torch.linspace(-1, 1, scores.shape[1], device=scores.device)
-                gradient = torch.autograd.grad(scores, images, mix.expand_as(scores))[0]
-        except RuntimeError:  # A NumPy step refuses the input, or the output is cut off from it.
-            return None
-        return gradient if gradient.any() else None
+
+        def mixed_scores(images: Tensor) -> Tensor:
+            scores = self.scores(self.model(images))
+            return scores * torch.linspace(-1, 1, scores.shape[1], device=scores.device)
+
+        with seeded(0), self.softened(PROBE_SOFTNESS):
+            gradient = gradient_if_any(mixed_scores, self.probes)
+        return gradient if gradient is not None and gradient.any() else None
 
 
 def working_guides(task: Task, scores: Scores, probes: Tensor) -> list[Guide]:
@@ -138,8 +137,13 @@ def working_guides(task: Task, scores: Scores, probes: Tensor) -> list[Guide]:
         relaxation = Relaxation(bridges=route == "bridge", tap=found.tap)
         guide = Guide(route, relaxed(model, relaxation), relaxation, found, probes)
         _widen_if_faithful(guide.model, relaxation, probes)
-        gradient = guide.probe()
-        if gradient is None and relaxation.widens:  # The model may overwrite what a slope needs.
+        try:
+            gradient = guide.probe()
+        except RuntimeError as error:  # The model may overwrite what a wider slope needs.
+            if not (relaxation.widens and "inplace" in str(error).replace("-", "")):
+                raise
+            gradient = None
+        if gradient is None and relaxation.widens:
             relaxation.widens = False
             gradient = guide.probe()
         if gradient is not None and not any(_alike(gradient, other) for other in gradients):

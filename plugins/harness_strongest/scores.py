@@ -35,7 +35,7 @@ class Scores:
 
         def outputs_under(relaxation: Relaxation) -> Tensor:
             with seeded(0), torch.no_grad():
-                return relaxed(model, relaxation).outputs(probes)
+                return relaxed(model.in_own_order(), relaxation).outputs(probes)
 
         def decides(candidate: Call) -> bool:
             rotated = seen[candidate].roll(1, 1)

@@ -56,7 +56,20 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
             _restart(standings, guide)
         _search_without_gradients(standings, has_gradient=guide is not None)
     task.notes["stage_per_image"] = standings.broken_by
+    if standings.remaining and (reason := _why_hampered(task, guide)):
+        task.notes["hampered"] = reason
     return standings.best
+
+
+def _why_hampered(task: Task, guide: Guide | None) -> str | None:
+    """Why the images that are left may have met only a search without gradients."""
+    if guide is None:
+        return "no view of the model gives a gradient"
+    broken = task.notes["broken_by"]
+    without = broken.get("square", 0)
+    if without >= max(FEWEST_ROWS // 4, sum(broken.values()) - without - broken["clean"]):
+        return "random search broke more images than the gradients did"
+    return None
 
 
 @contextmanager

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from harness.storage.cache import describe_cache, prune
-from harness.storage.code_fingerprint import code_digest
+from harness.storage.code_fingerprint import library_digest
+from harness.storage.contents import contents_of
 from toys import labelled, linear, row
 
 NETS = """
@@ -126,16 +127,19 @@ def test_a_module_that_is_edited_but_not_reloaded_keeps_its_old_key(tmp_path, mo
     (tmp_path / "edited.py").write_text("SHARE = 1")
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("edited")
-    before = code_digest(module)
+    before = contents_of(module)
     (tmp_path / "edited.py").write_text("SHARE = 0.5")
-    assert code_digest(module) == before != code_digest(importlib.reload(module))
+    assert contents_of(module) == before != contents_of(importlib.reload(module))
 
 
 def test_options_and_library_releases_count(run, project, monkeypatch):
     path, pgd = project / "suite.yaml", "attacks={pgd: {use: art.pgd, max_iter: %d}}"
     run(path, overrides=[pgd % 2])
     assert computed(run(path, overrides=[pgd % 3])) == 3
-    monkeypatch.setattr("harness.planning.units.library_digest", lambda module: "newer")
+    monkeypatch.setattr(
+        "harness.planning.units.library_digest",
+        lambda module: "newer" if module == "art" else library_digest(module),
+    )
     assert computed(run(path, overrides=[pgd % 3])) == 3
 
 
@@ -147,6 +151,7 @@ def test_pruning_spares_what_was_used_and_what_is_not_ours(run, project, empty_c
     for file in (*files, stranger):
         os.utime(file, (0, 0))
     kept = run(project / "suite.yaml", overrides=["attacks.nudge=null"]).record["units"]["cached"]
+    kept += 2  # The model's own outputs, and the verdict on its set-up.
     assert f"{len(files)} files" in describe_cache()
     assert prune(30, models=False).startswith(f"Deleted {len(files) - kept} files")
     assert computed(run(project / "suite.yaml", overrides=["attacks.nudge=null"])) == 0

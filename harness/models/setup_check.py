@@ -1,0 +1,354 @@
+"""Tries the usual mistakes in a model's set-up on clean images, before any attack."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from scipy.special import bdtrc
+from torch import Tensor, nn
+
+from harness.batches import in_batches
+from harness.data.class_names import Names
+from harness.errors import InputError
+from harness.models.adapters import Adapter
+from harness.models.outputs import default_key, entries, heads
+from harness.wording import percent
+
+Lines = dict[str, Any]
+Head = int | str | None
+Outputs = dict[Head, Tensor]
+
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+CIFAR_MEAN = [0.4914, 0.4822, 0.4465]
+USUAL_CONSTANTS = {
+    1: [([0.1307], [0.3081]), ([0.5], [0.5])],
+    3: [
+        IMAGENET,
+        (CIFAR_MEAN, [0.247, 0.2435, 0.2616]),
+        (CIFAR_MEAN, [0.2023, 0.1994, 0.201]),
+        ([0.5], [0.5]),
+    ],
+}
+# Caffe's models take the blue channel first, 0 to 255, less this mean.
+CAFFE_MEAN = [0.4076, 0.458, 0.485]
+
+# Another set-up is clearly better if it does away with this share of the errors, beyond chance.
+ERRORS_SAVED, CHANCE = 1 / 3, 1e-4
+# A weak model gains from many a change of input. It then does not get this accurate, lose this
+# share of its errors, or reach this share of the loss of guessing.
+ACCURATE, MOST_ERRORS_SAVED, LOSS_SHARE = 0.9, 0.7, 0.6
+FEWEST_ERRORS = 6
+FINALISTS, MOST_MISTAKES = 3, 3
+BATCH = 64
+# Any input of more contrast lifts a model above its own noise, so the noise is averaged away.
+RANDOM_MODEL_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A network as the suite sets it up, and clean images with their labels.
+
+    `order` is its output for each label. `open_keys` are the keys that the suite could add.
+    `screened` is how many images each other set-up is tried on first.
+    """
+
+    network: nn.Module
+    adapter: Adapter
+    order: tuple[int, ...]
+    open_keys: frozenset[str]
+    images: Tensor
+    labels: Tensor
+    names: Names
+    first_label: int
+    own_size: tuple[int, ...]
+    screened: int
+    one_at_a_time: bool
+    random: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """A way to feed the network and to read it, with the lines that would make it the suite's."""
+
+    adapter: Adapter
+    head: Head
+    order: Tensor
+    lines: Lines
+
+    def but(self, lines: Lines, **changes: Any) -> "Hypothesis":
+        return replace(self, lines=self.lines | lines, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    hypothesis: Hypothesis
+    outputs: Outputs
+    labels: Tensor
+
+    @cached_property
+    def scores(self) -> Tensor:
+        return self.outputs[self.hypothesis.head].nan_to_num(-1e30, 1e30, -1e30)
+
+    @cached_property
+    def goals(self) -> Tensor:
+        return self.hypothesis.order[self.labels]
+
+    @cached_property
+    def correct(self) -> Tensor:
+        return self.scores.argmax(1) == self.goals
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct.float().mean())
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        scores = self.scores
+        given = (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all()
+        return scores if given else scores.softmax(1)
+
+    @property
+    def loss(self) -> float:
+        return -float(
+            self.probabilities.gather(1, self.goals[:, None]).clamp(min=1e-12).log().mean()
+        )
+
+    @property
+    def brier_score(self) -> float:
+        """It tells a right scale from a wrong one, as the loss does, and it is bounded."""
+        truth = nn.functional.one_hot(self.goals, self.scores.shape[1])
+        return float((self.probabilities - truth).square().sum(1).mean())
+
+    @property
+    def knows_the_classes(self) -> bool:
+        guessing = float(self.labels.bincount().max()) / len(self.labels)
+        return self.accuracy > guessing + (1 - guessing) / 4
+
+    def chance_of_lead(self, other: "Trial") -> float:
+        """McNemar's exact test, one-sided."""
+        wins, losses = (
+            int((self.correct > other.correct).sum()),
+            int((self.correct < other.correct).sum()),
+        )
+        return float(bdtrc(wins - 1, wins + losses, 0.5)) if wins else 1.0
+
+    def clearly_beats(self, other: "Trial") -> bool:
+        saved = (self.accuracy - other.accuracy) / (1 - other.accuracy)
+        convinces = (
+            self.hypothesis.adapter is other.hypothesis.adapter
+            or self.accuracy >= ACCURATE
+            or saved >= MOST_ERRORS_SAVED
+            or self.loss <= LOSS_SHARE * math.log(self.scores.shape[1])
+        )
+        is_better = saved >= ERRORS_SAVED and self.chance_of_lead(other) < CHANCE
+        return is_better and convinces and self.knows_the_classes
+
+
+@torch.no_grad()
+def find_mistake(subject: Subject) -> str | None:
+    """What is demonstrably wrong or ambiguous, with the lines to add."""
+    adapter = replace(subject.adapter, output=None)
+    raw = adapter.around(subject.network)(subject.images[:1].repeat(2, 1, 1, 1))
+    stated = subject.adapter.output
+    keys = list(entries(raw))
+    head = keys[stated] if isinstance(stated, int) and stated not in keys else stated
+    written = Hypothesis(
+        adapter, default_key(raw) if head is None else head, torch.tensor(subject.order), {}
+    )
+    if written.head not in heads(raw, 2):  # It is a property, or lies deeper.
+        written = replace(written, adapter=subject.adapter, head=None)
+    first = best = Trial(written, _outputs(subject, written.adapter), subject.labels)
+    for _ in range(MOST_MISTAKES):
+        better = [each for each in _challengers(subject, best) if each.clearly_beats(best)]
+        if not better:
+            break
+        best = min(better, key=lambda trial: trial.brier_score)
+    if best is not first:
+        return _advice(first, best)
+    return _ambiguous_heads(first) if stated is None and written.head != "logits" else None
+
+
+def _outputs(subject: Subject, adapter: Adapter, rows: Tensor | slice = slice(None)) -> Outputs:
+    module = adapter.around(subject.network)
+    size = 1 if subject.one_at_a_time else BATCH
+
+    def one_draw() -> Outputs:
+        parts = in_batches(lambda x: heads(module(x.clone()), len(x)), subject.images[rows], size)
+        keys = [key for key in parts[0] if all(key in each for each in parts)]
+        return {key: torch.cat([each[key] for each in parts]).cpu() for key in keys}
+
+    draws = [one_draw() for _ in range(RANDOM_MODEL_DRAWS if subject.random else 1)]
+    return {key: torch.stack([each[key] for each in draws]).mean(0) for key in draws[0]}
+
+
+def _challengers(subject: Subject, champion: Trial) -> list[Trial]:
+    """Other readings of the same outputs, and the other inputs that mend most of some errors."""
+    wrong = (~champion.correct).nonzero()[:, 0]
+    if len(wrong) < FEWEST_ERRORS:
+        return []
+
+    def best_reading(hypothesis: Hypothesis, outputs: Outputs, labels: Tensor) -> Trial:
+        trials = (Trial(each, outputs, labels) for each in _readings(subject, hypothesis, outputs))
+        return max(trials, key=lambda trial: trial.accuracy)
+
+    reread = best_reading(champion.hypothesis, champion.outputs, subject.labels)
+    if reread.clearly_beats(champion):
+        return [reread]
+    rows, screened = wrong[: subject.screened], []
+    for hypothesis in _inputs(subject, champion.hypothesis):
+        with suppress(Exception):  # The network does not take such input.
+            outputs = _outputs(subject, hypothesis.adapter, rows.to(subject.images.device))
+            screened.append(best_reading(hypothesis, outputs, subject.labels[rows]))
+    promising = [each for each in screened if each.accuracy >= ERRORS_SAVED]
+    finalists = sorted(promising, key=lambda trial: trial.brier_score)[:FINALISTS]
+    return [
+        Trial(each.hypothesis, _outputs(subject, each.hypothesis.adapter), subject.labels)
+        for each in finalists
+    ]
+
+
+def _readings(subject: Subject, hypothesis: Hypothesis, outputs: Outputs) -> Iterator[Hypothesis]:
+    """The hypothesis itself comes first, so that it wins a tie."""
+    for head in dict.fromkeys([hypothesis.head, *outputs]):
+        read = (
+            hypothesis if head == hypothesis.head else hypothesis.but({"output": head}, head=head)
+        )
+        for each in (read, *_orders(subject, read)):
+            goals = each.order[subject.labels]
+            if goals.min() >= 0 and goals.max() < outputs[head].shape[1]:
+                yield each
+
+
+def _orders(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+    """Labels that are off by one, and classes sorted as text or by the numbers in their names."""
+    if {"first_label", "class_names"} & hypothesis.lines.keys():
+        return
+    if "first_label" in subject.open_keys:
+        none = hypothesis.order.new_tensor([-1])
+        for shift, order in (1, (none, hypothesis.order[:-1])), (-1, (hypothesis.order[1:], none)):
+            line = {"first_label": subject.first_label + shift}
+            yield hypothesis.but(line, order=torch.cat(order))
+    if "class_names" in subject.open_keys and len(set(subject.names)) == len(subject.names):
+        for key in (str, str.casefold, _natural):
+            places = {name: place for place, name in enumerate(sorted(subject.names, key=key))}
+            sorted_order = torch.tensor([places[name] for name in subject.names])
+            yield hypothesis.but({"class_names": list(places)}, order=sorted_order)
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _inputs(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+    for lines, changes in _changes_of_input(subject, hypothesis.adapter):
+        if lines.keys() <= subject.open_keys:
+            yield hypothesis.but(lines, adapter=replace(hypothesis.adapter, **changes))
+
+
+def _changes_of_input(subject: Subject, adapter: Adapter) -> Iterator[tuple[Lines, dict[str, Any]]]:
+    images = subject.images.flip(1) if adapter.blue_first else subject.images
+    channels = (adapter.preprocess(images[:1]) if adapter.preprocess is not None else images).shape[
+        1
+    ]
+
+    def normalised(
+        mean: list[float], std: list[float], scale: float = 1
+    ) -> tuple[Lines, dict[str, Any]]:
+        lines: Lines = {"normalize": {"mean": mean, "std": std}}
+        step = _Normalize(*(images.new_tensor(each).expand(channels) for each in (mean, std)))
+        lines |= {"scale": scale} if scale != adapter.scale else {}
+        return lines, {"preprocess": step, "scale": scale}
+
+    other_scale = 255 if adapter.scale == 1 else 1
+    yield {"scale": other_scale}, {"scale": other_scale}
+    if adapter.preprocess is not None:
+        yield from (normalised([0], [1], scale) for scale in (1, 255))
+    own = [
+        [round(value, 4) for value in each.tolist()] for each in torch.std_mean(images, (0, 2, 3))
+    ]
+    for mean, std in [*USUAL_CONSTANTS.get(channels, ()), (own[1], [max(s, 0.01) for s in own[0]])]:
+        yield normalised(mean, std)
+    if images.shape[1] == 3:
+        turned = {"channel_order": "rgb" if adapter.blue_first else "bgr"}
+        combined = [({}, {}), ({"scale": other_scale}, {"scale": other_scale})]
+        for lines, changes in (*combined, normalised(CAFFE_MEAN, [1], 255)):
+            yield turned | lines, changes | {"blue_first": not adapter.blue_first}
+    for size in {tuple(images.shape[2:]), subject.own_size} - {adapter.size or images.shape[2:]}:
+        yield {"size": list(size)}, {"size": size}
+
+
+class _Normalize(nn.Module):
+    def __init__(self, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.mean, self.std = mean.view(-1, 1, 1), std.view(-1, 1, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+def _advice(written: Trial, best: Trial) -> str:
+    lines = dict(best.hypothesis.lines)
+    text = (
+        f"the set-up looks wrong. As written it gets {percent(written.accuracy)} of "
+        f"{len(written.labels)} clean images right, and with this change {percent(best.accuracy)}."
+    )
+    if "first_label" in lines:
+        text += "\n  The labels are off by one. Add to `data`:"
+        text += _as_yaml("first_label", lines.pop("first_label"))
+    if lines:
+        text += "\n  Add to the model:" + "".join(map(_as_yaml, lines, lines.values()))
+    if lines.get("normalize") == {"mean": [0], "std": [1]}:
+        text += "\n  The model normalises by itself, or wants no normalisation."
+    elif "normalize" in lines:
+        text += (
+            "\n  These constants fit best of those tried. Use the ones that it was trained with."
+        )
+    return f"{text}\n  If the set-up is meant as written, give the model `check_setup: false`"
+
+
+def _as_yaml(key: str, value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return f"\n    {key}: " + (text if key in ("class_names", "output") else text.replace('"', ""))
+
+
+def _ambiguous_heads(written: Trial) -> str | None:
+    """Where another entry classifies about as well, but not alike, either could be meant."""
+    trials = [
+        replace(written, hypothesis=replace(written.hypothesis, head=head))
+        for head, scores in written.outputs.items()
+        if scores.shape == written.scores.shape
+    ]
+    rivals = [
+        each
+        for each in trials
+        if each.knows_the_classes and written.chance_of_lead(each) > 0.01
+        if not each.scores.argmax(1).equal(written.scores.argmax(1))
+    ]
+    if not rivals:
+        return None
+    listed = ", ".join(f"{t.hypothesis.head!r} gets {percent(t.accuracy)}" for t in trials)
+    best = max(trials, key=lambda trial: trial.accuracy)
+    return (
+        f"its output has several heads. Of {len(written.labels)} clean images, entry {listed}. "
+        "Add the one that is meant to the model, such as:"
+        + _as_yaml("output", best.hypothesis.head)
+    )
+
+
+@torch.no_grad()
+def require_fitting_head(module: nn.Module, images: Tensor, classes: int) -> None:
+    """Refuses features where logits were expected, if another entry has the data's classes."""
+    output = module(images.clone())
+    widths = {key: each.shape[1] for key, each in heads(output, len(images)).items()}
+    fitting = [key for key, width in widths.items() if width == classes]
+    if fitting and (key := default_key(output)) != "logits" and key not in fitting:
+        raise InputError(
+            f"entry {key!r} of its output has {widths.get(key)} values, and the data has {classes} "
+            "classes. Add the entry with the logits to the model:" + _as_yaml("output", fitting[0])
+        )
