@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from harness import Dataset, InputError, Split, SuitePath, describe
+from harness import Dataset, Split, SuitePath
 from harness_data.archives import read_modestly
-from harness_data.public import fetch, first_existing, root_or_default
+from harness_data.public import Download, expecting, first_existing, root_or_default
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,10 @@ def cifar100(*, root: SuitePath | None = None) -> Dataset:
 
 
 def _dataset(layout: _Layout, root: Path) -> Dataset:
-    places = f"{layout.folder}/{layout.meta}", layout.meta, layout.archive
-    found = fetch(lambda: first_existing(root, *places), layout.name, root)
+    download = Download(layout.name, root, (layout.archive, layout.folder))
 
     def read(*names: str) -> list[dict[str, Any]]:
-        try:
-            if found.name != layout.archive:
-                return [_unpickle(found.with_name(name).read_bytes()) for name in names]
-            with tarfile.open(found) as archive:
-                files = [archive.extractfile(f"{layout.folder}/{name}") for name in names]
-                return [_unpickle(read_modestly(file, found) if file else b"") for file in files]
-        except (OSError, EOFError, KeyError, tarfile.TarError, pickle.UnpicklingError) as error:
-            message = f"{root} does not hold a whole {layout.name}: {describe(error)}"
-            raise InputError(message, option="root") from error
+        return download.fetch(lambda: _read(layout, root, names))
 
     def split(*names: str) -> Split:
         batches = read(*names)
@@ -60,6 +51,22 @@ def _dataset(layout: _Layout, root: Path) -> Dataset:
 
     class_names = tuple(read(layout.meta)[0][f"{layout.prefix}label_names"])
     return Dataset(lambda: split(layout.test), lambda: split(*layout.train), class_names)
+
+
+def _read(layout: _Layout, root: Path, names: tuple[str, ...]) -> list[dict[str, Any]] | None:
+    found = first_existing(root, f"{layout.folder}/{layout.meta}", layout.meta, layout.archive)
+    if found is None:
+        return None
+    whole = f"a whole file of {layout.name}"
+    if found.name == layout.archive:
+        with expecting(whole, found), tarfile.open(found) as archive:
+            files = [archive.extractfile(f"{layout.folder}/{name}") for name in names]
+            return [_unpickle(read_modestly(file, found) if file else b"") for file in files]
+    batches = []
+    for path in map(found.with_name, names):
+        with expecting(whole, path):
+            batches.append(_unpickle(path.read_bytes()))
+    return batches
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -5,10 +5,10 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from harness import Dataset, InputError, Resize, Split, SuitePath, cache_folder, describe
+from harness import Dataset, Resize, Split, SuitePath, cache_folder
 from harness_data.archives import require_modest
 from harness_data.image_files import ImageFiles
-from harness_data.public import fetch, first_existing, root_or_default
+from harness_data.public import Download, expecting, first_existing, is_cache, root_or_default
 
 SIGNS = (
     *(f"limit {speed}" for speed in (20, 30, 50, 60, 70, 80)),
@@ -28,14 +28,22 @@ def gtsrb(*, root: SuitePath | None = None) -> Dataset:
     top = root_or_default(root)
 
     def split(name: str) -> Split:
-        find = _test_files if name == "test" else _training_files
-        files = fetch(lambda: find(top) or find(_unpacked(top)), "GTSRB", top, split=name)
+        files = Download("GTSRB", top, ("gtsrb",)).fetch(partial(_files, top, name), split=name)
         paths, labels = zip(*files, strict=True)
         return Split(ImageFiles(paths, channels=3), labels)
 
     return Dataset(
         partial(split, "test"), partial(split, "train"), SIGNS, default_size=Resize((32, 32))
     )
+
+
+def _files(root: Path, split: str) -> list[tuple[Path, int]] | None:
+    find, other = (_test_files, "Train") if split == "test" else (_training_files, "Test")
+    found = sorted([*root.glob("GTSRB*.zip"), *root.glob("gtsrb/GTSRB*.zip")])
+    archives = [each for each in found if other not in each.name]
+    # Only in the cache does a missing image prove damage: users may remove some of their own.
+    intact = not is_cache(root) or all(_is_unpacked(each, each.parent) for each in archives)
+    return (find(root) if intact else None) or find(_unpacked(archives))
 
 
 def _locate(root: Path, *names: str) -> Path | None:
@@ -55,26 +63,27 @@ def _test_files(root: Path) -> list[tuple[Path, int]] | None:
         return None
     with table.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.DictReader(file, delimiter=";", skipinitialspace=True)
-        try:
+        with expecting("a table of Filename and ClassId, separated by semicolons", table):
             return [(folder / row["Filename"], int(row["ClassId"])) for row in rows]
-        except (KeyError, TypeError, ValueError) as error:
-            expected = "expected Filename and ClassId, separated by semicolons"
-            raise InputError(f"{table}:{rows.line_num}: {expected}", option="root") from error
 
 
-def _unpacked(root: Path) -> Path:
-    """The root's archives, if it has any, unpacked in the cache: the root may be read-only."""
-    archives = sorted([*root.glob("GTSRB*.zip"), *root.glob("gtsrb/GTSRB*.zip")])
+def _is_unpacked(path: Path, folder: Path) -> bool:
+    with expecting("a whole archive", path), zipfile.ZipFile(path) as archive:
+        sizes = {
+            folder / each.filename: each.file_size
+            for each in archive.infolist()
+            if not each.is_dir()
+        }
+    return all(file.is_file() and file.stat().st_size == size for file, size in sizes.items())
+
+
+def _unpacked(archives: list[Path]) -> Path:
+    """The archives, if there are any, unpacked in the cache: their own folder may be read-only."""
     stamp = "-".join(f"{each.stat().st_size}.{each.stat().st_mtime_ns}" for each in archives)
     folder = cache_folder() / "data" / f"gtsrb-{stamp}"
-    if archives and not folder.exists():
-        partial_folder = folder.with_name(f"{folder.name}.partial")
-        for path in archives:
-            try:
-                with zipfile.ZipFile(path) as archive:
-                    require_modest(archive, path)
-                    archive.extractall(partial_folder)
-            except zipfile.BadZipFile as error:
-                raise InputError(f"{path} is damaged: {describe(error)}", option="root") from error
-        partial_folder.rename(folder)
+    for path in archives:
+        if not _is_unpacked(path, folder):
+            with expecting("a whole archive", path), zipfile.ZipFile(path) as archive:
+                require_modest(archive, path)
+                archive.extractall(folder)
     return folder

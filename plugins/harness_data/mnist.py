@@ -1,16 +1,15 @@
 """MNIST and Fashion-MNIST, in the IDX format."""
 
 import gzip
-import zlib
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness import Dataset, InputError, Split, SuitePath
+from harness import Dataset, Split, SuitePath
 from harness_data.archives import read_modestly
-from harness_data.public import fetch, first_existing, root_or_default
+from harness_data.public import Download, expecting, first_existing, root_or_default
 
 GARMENTS = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
@@ -29,27 +28,27 @@ def fashion_mnist(*, root: SuitePath | None = None) -> Dataset:
 
 
 def _dataset(name: str, root: Path, class_names: tuple[str, ...]) -> Dataset:
-    def find(stem: str) -> Path | None:
+    download = Download(name, root, (f"{name}/raw",))
+
+    def read(stem: str) -> NDArray[np.uint8] | None:
         spellings = (stem, stem.replace("-idx", ".idx"))
         places = [
             f"{folder}{each}" for folder in (f"{name}/raw/", "raw/", "") for each in spellings
         ]
-        return first_existing(root, *(place + end for place in places for end in ("", ".gz")))
+        path = first_existing(root, *(place + end for place in places for end in ("", ".gz")))
+        return _read_idx(path) if path else None
 
     def split(prefix: str) -> Split:
         stems = f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"
-        images, labels = (_read_idx(fetch(partial(find, stem), name, root)) for stem in stems)
+        images, labels = (download.fetch(partial(read, stem)) for stem in stems)
         return Split(images[:, None], labels)
 
     return Dataset(partial(split, "t10k"), partial(split, "train"), class_names)
 
 
 def _read_idx(path: Path) -> NDArray[np.uint8]:
-    try:
+    with expecting("a whole IDX file", path):
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             content = read_modestly(file, path)
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
         return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-    except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
-        message = f"{path} is not a whole IDX file ({error}). Delete it to download it again"
-        raise InputError(message, option="root") from error
