@@ -1,5 +1,6 @@
 """The one input space: NCHW pixels in [0, 1]."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,8 @@ def as_pixels(
 
 
 def _channels_first(images: NDArray[Any], layout: str | None) -> NDArray[Any]:
+    if images.ndim == 2 and images.size:
+        raise InputError(_about_flat_images(images.shape))
     if images.ndim not in (3, 4) or not images.size:
         raise InputError(f"expected images shaped NHW, NHWC or NCHW, found shape {images.shape}")
     if images.ndim == 3:
@@ -42,7 +45,20 @@ def _channels_first(images: NDArray[Any], layout: str | None) -> NDArray[Any]:
     return images if layout == "nchw" else images.transpose(0, 3, 1, 2)
 
 
+def _about_flat_images(shape: tuple[int, ...]) -> str:
+    values = shape[1]
+    squares = ((channels, math.isqrt(values // channels)) for channels in (1, 3))
+    fitting = (f"{depth}, {side}, {side}" for depth, side in squares if depth * side**2 == values)
+    return (
+        f"the images are flat, with {values} values each and no height or width: found shape "
+        f"{shape}. Reshape them, as in images.reshape(-1, {next(fitting, 'C, H, W')}). If the "
+        "model wants flat input, put torch.nn.Flatten() in front of it"
+    )
+
+
 def _scaled(images: NDArray[Any]) -> NDArray[Any]:
+    if images.dtype.type is np.uint16:
+        return images.astype(np.float32) / 65535
     if images.dtype.kind not in "buif":
         raise InputError(f"expected numbers as pixels, found {images.dtype}")
     low, high = float(images.min()), float(images.max())
@@ -51,8 +67,6 @@ def _scaled(images: NDArray[Any]) -> NDArray[Any]:
     if low > -1e-6 and high < 1 + 1e-6:
         images = images.astype(np.float32, copy=False)
         return images if low >= 0 and high <= 1 else images.clip(0, 1)
-    if images.dtype == np.uint16 and high > 255:
-        return images.astype(np.float32) / 65535
     if low >= 0 and high <= 255 and (images == images.round()).all():
         return images.astype(np.uint8)
     raise InputError(

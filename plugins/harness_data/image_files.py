@@ -33,7 +33,9 @@ class ImageFiles(LazyImages):
             with Image.open(path) as image:
                 if image.width * image.height > MOST_PIXELS:
                     raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
-                return ImageOps.exif_transpose(image)
+                # In place, since a copy forgets the format, which says what white is.
+                ImageOps.exif_transpose(image, in_place=True)
+                return image
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{path} cannot be read as an image: {describe(error)}") from error
 

@@ -2,13 +2,13 @@
 
 import zipfile
 import zlib
-from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from harness import Dataset, ExistingPath, InputError, Split, as_pixels
 from harness_data.archives import require_modest
+from harness_data.bit_depth import depth_notices
 
 
 def npz(*, path: ExistingPath, layout: Literal["nchw", "nhwc"] | None = None) -> Dataset:
@@ -19,7 +19,7 @@ def npz(*, path: ExistingPath, layout: Literal["nchw", "nhwc"] | None = None) ->
         keys = list(archive)
         require_modest(archive.zip, path)
 
-    def split(name: str) -> Split:
+    def read(name: str) -> tuple[Split, tuple[str, ...]]:
         wanted = f"x_{name}", f"y_{name}"
         if not set(wanted) <= set(keys):
             found = ", ".join(keys) or "none"
@@ -27,8 +27,13 @@ def npz(*, path: ExistingPath, layout: Literal["nchw", "nhwc"] | None = None) ->
             raise InputError(message, option="path")
         try:
             with np.load(path) as archive:
-                return Split(as_pixels(archive[wanted[0]], layout), archive[wanted[1]])
+                images, labels = (archive[key] for key in wanted)
+            return Split(as_pixels(images, layout), labels), depth_notices(images)
         except (ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{path}: {', '.join(wanted)}: {error}", option="path") from error
 
-    return Dataset(partial(split, "test"), partial(split, "train") if "x_train" in keys else None)
+    train = (lambda: read("train")[0]) if "x_train" in keys else None
+    if train and "x_test" not in keys:  # Such an archive can still serve as data.train.
+        return Dataset(lambda: read("test")[0], train)
+    test, notices = read("test")
+    return Dataset(lambda: test, train, notices=notices)

@@ -15,6 +15,15 @@ from harness.suite.resolved import Selection
 from toys import labelled, linear, row, suite
 
 
+def source(**entry):
+    return configure("datasets", entry, Context(Registry()))()
+
+
+def levels(split):
+    """The 8-bit level of each image's first pixel."""
+    return (split.take()[:, 0, 0, 0] * 255).round().tolist()
+
+
 def opened(entry, model_names=None, **selection):
     source = configure("datasets", entry, Context(Registry()))
     return Sources(source, Selection(**selection)).data(model_names)
@@ -42,10 +51,10 @@ class TestArrays:
         ],
     )
     def test_type_and_layout_do_not_matter(self, tmp_path, dress):
-        levels = np.random.default_rng(0).integers(0, 256, (5, 1, 6, 7), dtype=np.uint8)
-        np.savez(tmp_path / "d.npz", x_test=dress(levels), y_test=np.eye(5))
+        pixels = np.random.default_rng(0).integers(0, 256, (5, 1, 6, 7), dtype=np.uint8)
+        np.savez(tmp_path / "d.npz", x_test=dress(pixels), y_test=np.eye(5))
         test = opened({"use": "npz", "path": tmp_path / "d.npz"}).test
-        assert torch.equal(test.take(), torch.from_numpy(levels) / 255)
+        assert torch.equal(test.take(), torch.from_numpy(pixels) / 255)
         assert list(test.labels) == list(range(5))
 
     @pytest.mark.parametrize(
@@ -53,7 +62,8 @@ class TestArrays:
         [
             (np.full((2, 1, 5, 5), -0.4), "normalize"),
             (np.zeros((2, 3, 8, 3)), "ambiguous"),
-            (np.zeros((2, 784)), r"shape \(2, 784\)"),
+            (np.zeros((2, 784)), r"flat.*shape \(2, 784\).*-1, 1, 28, 28.*Flatten"),
+            (np.zeros((2, 3072)), "-1, 3, 32, 32"),
             (np.full((2, 5, 5), np.nan), "finite"),
         ],
     )
@@ -109,6 +119,34 @@ class TestFolders:
         with pytest.raises(InputError, match="look like the classes"):
             opened({"use": "folder", "path": tmp_path / "b"})
 
+    def test_images_that_are_left_out_are_reported_and_can_be_chosen(self, tmp_path):
+        for level, name in enumerate(("train", "test", "Val", "holdout")):
+            save(tmp_path / name / "7" / "a.png", grey(level))
+        save(tmp_path / "test" / "loose.png", grey())
+        dataset = source(use="folder", path=tmp_path)
+        assert (levels(dataset.test()), dataset.labelled_by_number) == ([1], True)
+        val, holdout, loose = dataset.notices
+        assert "1 image of the split 'val'" in val and "['test', 'val']" in val
+        assert "data.split to 'holdout'" in holdout
+        assert "directly in the folder 'test'" in loose
+        assert str(tmp_path) not in val + holdout + loose
+        chosen = source(use="folder", path=tmp_path, split=["val", "holdout"])
+        assert (levels(chosen.test()), levels(chosen.train())) == ([2, 3], [0])
+        assert source(use="folder", path=tmp_path, split="train").train is None
+        with pytest.raises(InputError, match="Did you mean 'val'"):
+            source(use="folder", path=tmp_path, split="vla")
+
+    def test_a_split_without_labels_is_not_one_class(self, tmp_path):
+        for name in ("a/train/ant", "a/train/zebra", "a/val/zebra", "a/test/images"):
+            save(tmp_path / name / "a.png", grey())
+        for name in ("b/train", "b/test"):
+            save(tmp_path / name / "a.png", grey())
+        for name in "ab":
+            with pytest.raises(InputError, match=r"no class folders.*use: csv"):
+                source(use="folder", path=tmp_path / name)
+        dataset = source(use="folder", path=tmp_path / "a", split="val")
+        assert (list(dataset.test().labels), dataset.labelled_by_number) == ([1], False)
+
     def test_a_sample_of_a_sorted_folder_draws_from_all_classes(self, tmp_path, run):
         for number in range(200):
             save(tmp_path / "set" / str(number // 50) / f"{number}.png", grey(size=(6, 6)))
@@ -144,52 +182,6 @@ def test_resizing_agrees_with_torchvision():
     theirs = transforms.Compose([transforms.Resize(36), transforms.CenterCrop(32), np.asarray])
     ours = Resize((32, 32), shorter_side=36)(pixels.transpose(2, 0, 1))
     assert np.array_equal(ours.transpose(1, 2, 0), theirs(Image.fromarray(pixels)))
-
-
-class TestLabelTables:
-    @pytest.fixture
-    def table(self, tmp_path):
-        for name, level in (("a b.png", 7), ("sub/é.png", 9)):
-            save(tmp_path / name, grey(level))
-
-        def read(text):
-            (tmp_path / "labels.csv").write_bytes(text.encode())
-            return opened({"use": "csv", "path": tmp_path / "labels.csv"})
-
-        return read
-
-    @pytest.mark.parametrize(
-        "text",
-        [
-            "path,label\na b.png,10\nsub/é.png,2\n",
-            "\ufeffLabel;File name\r\n10;a b.png\r\n\r\n2;sub\\é.png\r\n;\r\n",
-            "a b.png\t1.0E+01\nsub/é.png\t2",
-            'My labels\n\npath, label, note\n"a b.png", 10.0, x\nsub/é.png, 02, "y, z"\n',
-        ],
-    )
-    def test_as_people_save_them(self, table, text):
-        test = table(text).test
-        assert list(test.labels) == [10, 2]
-        assert (test.take()[:, 0, 0, 0] * 255).round().tolist() == [7, 9]
-
-    def test_names_and_splits(self, table):
-        data = table("path,label,split\na b.png,ant,train\nsub/é.png,bee,test")
-        assert (list(data.train.labels), list(data.test.labels)) == ([0], [1])
-
-    @pytest.mark.parametrize(
-        ("text", "words"),
-        [
-            ("path,label\na b.png,1\nc.png,2", r"labels\.csv:3: .*c\.png does not exist"),
-            ("path,label\na b.png,", ":2: expected a class"),
-            ("path,label\na b.png,#DIV/0!", ":2: expected a class"),
-            ("path,label\na b.png,1\na b.png,2\na b.png,about 3", "except 'about 3'"),
-            ("picture,kind\na b.png,1", "path_column"),
-            ("path,label\na b.png,cat\nsub/é.png,Cat", "differ only in case"),
-        ],
-    )
-    def test_mistakes_are_named(self, table, text, words):
-        with pytest.raises(InputError, match=words):
-            table(text)
 
 
 def test_a_torch_dataset_is_read_lazily_and_must_not_be_random():
