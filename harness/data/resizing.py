@@ -19,7 +19,11 @@ class Resize:
     interpolation: str = "bilinear"
 
     def __call__(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        """Resizes one CHW image of uint8 or float32."""
+        """Resizes one CHW image of uint8 or float32. One that has the size is left alone."""
+        return pixels if pixels.shape[1:] == tuple(self.size) else self.resized(pixels)
+
+    def resized(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """The step that a subclass replaces, to fit images to `size` in another way."""
         height, width = self.size
         scaled = self.size
         if self.shorter_side:
@@ -45,10 +49,16 @@ class ResizedImages:
     def __init__(self, images: Any, resize: Resize) -> None:
         self._images, self._resize = images, resize
         self.shape = (*images.shape[:2], *resize.size)
+        # Whether any image that was read so far had another size.
+        self.resized_any = False
 
     def __getitem__(self, indices: NDArray[np.int64]) -> NDArray[Any]:
         read = getattr(self._images, "one", lambda index: self._images[np.array([index])][0])
-        return stack_images([self._resize(read(index)) for index in indices], self.shape[1:])
+        return stack_images([self._fitted(read(index)) for index in indices], self.shape[1:])
+
+    def _fitted(self, image: NDArray[Any]) -> NDArray[Any]:
+        self.resized_any |= image.shape[1:] != self.shape[2:]
+        return self._resize(image)
 
     @property
     def fingerprint(self) -> str:
