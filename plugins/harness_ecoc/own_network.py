@@ -15,11 +15,12 @@ def ecoc_python(
     codebook: ExistingPath,
     args: dict[str, Any] | None = None,
     weights: ExistingPath | None = None,
+    weights_key: str | None = None,
     normalize: Normalization | None = None,
     activation: Activation = "tanh",
 ) -> Model:
     """Any torch.nn.Module that outputs bit logits, with the codebook that it was trained for."""
     words = codebooks.read(codebook)
     codebooks.require_rows(words, data)
-    network = Ecoc(instantiate(factory, args, weights), words, activation)
+    network = Ecoc(instantiate(factory, args, weights, weights_key), words, activation)
     return Model(network, normalizer(normalize, data))

@@ -18,6 +18,7 @@ def resnet(
     *,
     depth: int = 32,
     weights: ExistingPath | None = None,
+    weights_key: str | None = None,
     normalize: Normalization | None = None,
     train: Training | None = None,
 ) -> Model:
@@ -37,8 +38,7 @@ def resnet(
     layers["pool"], layers["flatten"] = nn.AdaptiveAvgPool2d(1), nn.Flatten()
     layers["linear"] = nn.Linear(WIDTHS[-1], data.classes)
     network, preprocess = nn.Sequential(layers), normalizer(normalize, data)
-    if weights:
-        load_weights(network, weights)
+    load_weights(network, weights, weights_key)
     if weights and not train:
         return Model(network, preprocess)
     return trainable(network, data, train or Training(), preprocess)

@@ -1,0 +1,140 @@
+"""A plain function from a batch of images to class scores, as a module."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from harness import InputError, describe, keeping_modes
+
+
+class Feed(NamedTuple):
+    """A form in which a function may want its images."""
+
+    on_cpu: bool = True
+    gradient: bool = True
+    array: bool = False
+
+    def of(self, images: Tensor) -> Any:
+        images = images if self.gradient else images.detach()
+        images = images.cpu() if self.on_cpu else images
+        return images.numpy() if self.array else images
+
+
+# The CPU comes first, since what a function holds cannot be moved to the suite's device.
+FEEDS = (
+    Feed(),
+    Feed(on_cpu=False),
+    Feed(gradient=False),
+    Feed(on_cpu=False, gradient=False),
+    Feed(gradient=False, array=True),
+)
+
+
+class OnlyLabels(InputError):
+    pass
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        self.feed: Feed | None = None
+
+    def forward(self, images: Tensor) -> Any:
+        return self._scores(self.feed or self.choose_feed(images), images)
+
+    @torch.enable_grad()
+    def choose_feed(self, images: Tensor) -> Feed:
+        """Settles for good on the first form that the function accepts."""
+        errors: list[Exception] = []
+        for feed in FEEDS:
+            examples = images[:2].detach().clone().requires_grad_().clone()
+            try:
+                _require_scores(self._scores(feed, examples), len(examples))
+            except (OnlyLabels, MemoryError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:
+                errors.append(error)
+            else:
+                self.feed = feed
+                return feed
+        *_, as_tensor, as_array = errors
+        raise InputError(
+            f"the function fails on images of shape {'×'.join(map(str, images.shape[1:]))}. "
+            f"Given a torch tensor: {describe(as_tensor)}. "
+            f"Given a NumPy array: {describe(as_array)}"
+        ) from as_tensor
+
+    def _scores(self, feed: Feed, images: Tensor) -> Any:
+        with ExitStack() as modes:
+            for module in _modules_behind(self.function):
+                if any(part.training for part in module.modules()):
+                    modes.enter_context(keeping_modes(module))
+                    module.eval()
+            return _as_tensors(self.function(feed.of(images)), images.device)
+
+
+def _modules_behind(function: Any, depth: int = 3) -> Iterator[nn.Module]:
+    """The networks that a function names or holds, which may have been left in training mode."""
+    if isinstance(function, nn.Module):
+        yield function
+    elif depth:
+        for each in _held_by(function):
+            yield from _modules_behind(each, depth - 1)
+
+
+def _held_by(value: Any) -> list[Any]:
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if inspect.ismethod(value):
+        return [value.__self__, value.__func__]
+    if inspect.isfunction(value):
+        named = inspect.getclosurevars(value)
+        return [*named.nonlocals.values(), *named.globals.values(), *(value.__defaults__ or ())]
+    if isinstance(value, list | tuple | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return [each for each in members if isinstance(each, nn.Module)]
+    if inspect.ismodule(value) or inspect.isclass(value):
+        return []
+    return list(getattr(value, "__dict__", {}).values())
+
+
+def _as_tensors(output: Any, device: torch.device) -> Any:
+    """Arrays and lists of rows become tensors. Several outputs stay apart."""
+    if isinstance(output, Tensor):
+        return output.to(device)
+    if isinstance(output, Mapping):
+        return {name: _as_tensors(each, device) for name, each in output.items()}
+    if hasattr(output, "logits"):
+        return _as_tensors(output.logits, device)
+    if isinstance(output, tuple | list):
+        parts = [_as_tensors(each, device) for each in output]
+        are_rows = parts and all(isinstance(each, Tensor) and each.ndim < 2 for each in parts)
+        return torch.stack(parts) if are_rows and isinstance(output, list) else tuple(parts)
+    array = np.asarray(output)
+    return (
+        torch.from_numpy(array.copy()).float().to(device) if array.dtype.kind in "buif" else output
+    )
+
+
+def _require_scores(output: Any, count: int) -> None:
+    if isinstance(output, Tensor):
+        are_labels = output.numel() == count and bool((output.float() % 1 == 0).all())
+    elif isinstance(output, tuple | np.ndarray):
+        are_labels = all(isinstance(each, str) for each in output)
+    elif isinstance(output, Mapping):
+        are_labels = False
+    else:
+        raise InputError(f"expected it to return class scores, found {type(output).__name__}")
+    if are_labels:
+        raise OnlyLabels(
+            "the function returns one class label for each image, and attacks need a score for "
+            "each class. Return the logits or probabilities from before the argmax",
+            option="factory",
+        )
