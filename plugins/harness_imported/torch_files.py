@@ -1,6 +1,7 @@
 """Models that torch saved whole, with their code: TorchScript and torch.export."""
 
 import io
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -32,23 +33,45 @@ def torch_export(
 
 
 class Loaded(nn.Module):
-    """These modules cannot be pickled, so a worker gets the file's content and loads it again."""
+    """These modules cannot be pickled, so a worker gets the file's content and loads it again.
+
+    So does each device, since `.to` moves no constants, and a frozen model's weights are constants.
+    """
 
     def __init__(self, saved: bytes) -> None:
         super().__init__()
         self._saved = saved
+        self._by_device: dict[torch.device, nn.Module] = {}
 
     def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
         return type(self), (self._saved,)
+
+    def _load(self, device: torch.device) -> nn.Module:
+        raise NotImplementedError
+
+    def _on(self, device: torch.device) -> nn.Module:
+        if device not in self._by_device:
+            self._by_device[device] = self._load(device).float()
+            for weight in self._by_device[device].parameters():
+                weight.requires_grad_(False)
+        return self._by_device[device]
 
 
 class Scripted(Loaded):
     def __init__(self, saved: bytes) -> None:
         super().__init__(saved)
-        self.program = torch.jit.load(io.BytesIO(saved), map_location="cpu").eval()
+        self.program = self._on(CPU)
+
+    def children(self) -> Iterator[nn.Module]:
+        """None, so that `.to` leaves the CPU's program where it is. `modules` still lists it."""
+        return iter(())
+
+    def _load(self, device: torch.device) -> nn.Module:
+        program: nn.Module = torch.jit.load(io.BytesIO(self._saved), map_location=device)
+        return program.eval()
 
     def forward(self, images: Tensor) -> Any:
-        return self.program(images)
+        return self._on(images.device)(images)
 
 
 class Exported(Loaded):
@@ -56,7 +79,7 @@ class Exported(Loaded):
 
     def __init__(self, saved: bytes) -> None:
         super().__init__(saved)
-        program = self._load(CPU)
+        program = self._exported(CPU)
         names = program.graph_signature.user_inputs
         if len(names) != 1:
             raise InputError(f"expected a model with one input, found {len(names)}", option="path")
@@ -64,11 +87,13 @@ class Exported(Loaded):
         batch, *sizes = example.shape
         self.image_shape = [size if isinstance(size, int) else None for size in sizes]
         self.least, self.most = _batch_range(batch, program)
-        self.program = program.module()
-        self._by_device = {CPU: self.program}
+        self.program = self._by_device[CPU] = program.module()
 
-    def _load(self, device: torch.device) -> torch.export.ExportedProgram:
-        """Its constants and operators name a device too, which `.to` would not change."""
+    def _load(self, device: torch.device) -> nn.Module:
+        return self._exported(device).module()
+
+    def _exported(self, device: torch.device) -> torch.export.ExportedProgram:
+        """Its operators name a device too."""
         return move_to_device_pass(torch.export.load(io.BytesIO(self._saved)), device)
 
     def train(self, mode: bool = True) -> Self:
@@ -76,9 +101,7 @@ class Exported(Loaded):
 
     def forward(self, images: Tensor) -> Tensor:
         require_shape(images.shape[1:], self.image_shape)
-        if (device := images.device) not in self._by_device:
-            self._by_device[device] = self._load(device).module().requires_grad_(False)
-        as_rows = Classifier(self._by_device[device], device=device)
+        as_rows = Classifier(self._on(images.device), device=images.device)
         return in_accepted_batches(as_rows, images, self.least, self.most)
 
 
