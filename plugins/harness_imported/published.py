@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from torch import nn
 
@@ -13,13 +14,23 @@ IMAGENET_CLASSES = 1000
 SYNSET = re.compile(r"n\d{8}")
 
 
+def require_own_weights(weights: Path | None, classes: int | None, weights_key: str | None) -> None:
+    """Refuses, before any download, the options that published weights leave no room for."""
+    if classes and not weights:
+        raise InputError("published weights fix the classes; give `weights` too", option="classes")
+    if weights_key is not None and not weights:
+        message = "published weights are one set; give `weights` too"
+        raise InputError(message, option="weights_key")
+
+
 def preprocessing(
     data: Data, mean: Sequence[float], std: Sequence[float], instead: Normalization | None = None
 ) -> nn.Module:
     """The model's own normalisation, which also spreads a grey image over its channels."""
     if data.shape[0] not in (1, len(mean)):
+        hint = ". For a folder or table of images, add `channels: 1` to `data`" * (len(mean) == 1)
         raise InputError(
-            f"the model takes {len(mean)} channel(s) and the images have {data.shape[0]}"
+            f"the model takes {len(mean)} channel(s) and the images have {data.shape[0]}{hint}"
         )
     if instead:
         normalizer(instead, data)

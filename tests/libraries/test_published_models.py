@@ -76,8 +76,7 @@ def test_hugging_face_has_its_own_preprocessing_and_labels(suite, photographs):
         expected = network(**processor(photographs, return_tensors="pt")).logits
     labels, outputs = outputs_by_label(suite(use="huggingface", name="microsoft/resnet-50"))
     assert labels == [BELL_COTE, HONEYCOMB]
-    # Its processor resizes with torch and ours with Pillow, which round a few values apart.
-    torch.testing.assert_close(outputs, expected, atol=0.05, rtol=0)
+    torch.testing.assert_close(outputs, expected, atol=1e-3, rtol=0)
 
 
 @pytest.fixture
@@ -107,7 +106,7 @@ def test_a_saved_hugging_face_folder_is_attacked(tiny_vit, suite, photographs, r
     labels, outputs = outputs_by_label(mine)
     expected = network(**processor(photographs, return_tensors="pt")).logits.detach()
     assert labels == [0, 1]
-    torch.testing.assert_close(outputs, expected.flip(0), atol=2e-3, rtol=0)
+    torch.testing.assert_close(outputs, expected.flip(0), atol=1e-5, rtol=0)
     results = run(mine)
     assert results.exit_status == 0
     assert results.summary.backward[0] > 0
