@@ -125,7 +125,7 @@ def verdict(model: Classifier, images: Tensor, goals: Tensor, targeted: bool, se
         drawn = outputs("pick", PICKING_DRAWS)
         picking = torch.stack([decide(each) for each in drawn])
         margins = torch.stack([margin(each, goals, targeted=targeted) for each in drawn]).cpu()
-        firmness = (margins.mean(0) / margins.std(0)).nan_to_num(0)
+        firmness = (margins.mean(0) / margins.std(0)).nan_to_num(0, 1e9, -1e9)
     return _as_arrays(
         prediction=scoring.cpu().mode(0).values,
         nan=(scoring == NO_CLASS).any(0),

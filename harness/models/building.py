@@ -79,7 +79,10 @@ class BuiltModel:
         if not (published and self.setup.size):
             return published
         size = height_and_width(self.setup.size)
-        return published if size == published.size else Resize(size, None, published.interpolation)
+        if size == published.size:
+            return published
+        side = published.shorter_side and published.shorter_side * min(size) // min(published.size)
+        return Resize(size, side, published.interpolation)
 
     def take_pixels(self, shape: tuple[int, ...]) -> None:
         """Fits the model to the suite's pixels. It is keyed now, before any pass can change it."""

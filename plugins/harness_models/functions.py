@@ -1,16 +1,13 @@
 """A plain function from a batch of images to class scores, as a module."""
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness import InputError, describe, keeping_modes
+from harness import InputError, describe
 
 
 class Feed(NamedTuple):
@@ -72,37 +69,7 @@ class Function(nn.Module):
         ) from as_tensor
 
     def _scores(self, feed: Feed, images: Tensor) -> Any:
-        with ExitStack() as modes:
-            for module in _modules_behind(self.function):
-                if any(part.training for part in module.modules()):
-                    modes.enter_context(keeping_modes(module))
-                    module.eval()
-            return _as_tensors(self.function(feed.of(images)), images.device)
-
-
-def _modules_behind(function: Any, depth: int = 3) -> Iterator[nn.Module]:
-    """The networks that a function names or holds, which may have been left in training mode."""
-    if isinstance(function, nn.Module):
-        yield function
-    elif depth:
-        for each in _held_by(function):
-            yield from _modules_behind(each, depth - 1)
-
-
-def _held_by(value: Any) -> list[Any]:
-    if isinstance(value, partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if inspect.ismethod(value):
-        return [value.__self__, value.__func__]
-    if inspect.isfunction(value):
-        named = inspect.getclosurevars(value)
-        return [*named.nonlocals.values(), *named.globals.values(), *(value.__defaults__ or ())]
-    if isinstance(value, list | tuple | dict):
-        members = value.values() if isinstance(value, dict) else value
-        return [each for each in members if isinstance(each, nn.Module)]
-    if inspect.ismodule(value) or inspect.isclass(value):
-        return []
-    return list(getattr(value, "__dict__", {}).values())
+        return _as_tensors(self.function(feed.of(images)), images.device)
 
 
 def _as_tensors(output: Any, device: torch.device) -> Any:

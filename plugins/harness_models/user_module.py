@@ -1,7 +1,6 @@
 """A user's own module or function."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,14 +28,10 @@ def python(
     """Any torch.nn.Module, or function from images to scores, that your own factory returns."""
     model = _made(factory, args, weights, weights_key)
     model = replace(model, preprocess=normalizer(normalize, data) or model.preprocess)
-    if isinstance(model.network, Function):
-        if train:
-            raise InputError(_no_weights(factory), option="train")
-        # The images may not have their final size yet. The first real call then chooses, or fails.
-        with suppress(InputError):
-            model.network.choose_feed(data.test.take(slice(2)))
     if not train:
         return model
+    if isinstance(model.network, Function):
+        raise InputError(_no_weights(factory), option="train")
     trained = trainable(model.network, data, train, model.preprocess)
     return replace(model, fit=trained.fit, fit_gradients=trained.fit_gradients)
 

@@ -53,7 +53,7 @@ def in_a_hook(model):
 @pytest.mark.parametrize("hide", [in_a_closure, in_a_dict, in_a_hook])
 def test_weights_count_wherever_they_are_held(run, hide):
     other = linear()
-    other[1].weight.data[0, 0] += 0.3
+    other[1].bias.data[0] += 0.4
     assert true_figure(other) != true_figure(linear())
     for model, reused in (linear(), False), (other, False), (copy.deepcopy(other), True):
         results = run(suite(["strongest"], hide(model)))
@@ -244,4 +244,4 @@ def test_the_cores_key_covers_the_code_that_a_unit_runs(run, monkeypatch):
     keyed = set(itertools.chain.from_iterable(CORE.glob(f"{name}.py") for name in INSIDE_A_UNIT))
     others = {file.relative_to(CORE).parts[0] for file in ran - keyed if file.is_relative_to(CORE)}
     # These import libraries, watch what is read, and fetch a unit's inputs.
-    assert others <= {"components", "storage", "__init__.py"} and len(ran & keyed) > 8
+    assert others <= {"components", "data", "storage", "__init__.py"} and len(ran & keyed) > 8

@@ -58,7 +58,7 @@ def test_a_module_behind_a_function_runs_in_eval_mode_and_is_left_as_found(run):
 def test_a_model_that_casts_its_input(run, dtype):
     model = Through(linear().to(dtype), before=lambda x: x.to(dtype))
     images, labels = labelled(model=model)
-    truth = (boundary_distances(linear(), images) > 0.02).double().mean()
+    truth = (boundary_distances(linear(), images) > 0.02).double().mean().item()
     results = run(suite(["pgd", "strongest"], model, (images, labels)))
     assert row(results).robust_accuracy == pytest.approx(truth, abs=0.07)
     assert model.inner[1].weight.dtype == dtype

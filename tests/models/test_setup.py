@@ -53,7 +53,7 @@ def held_out():
 
 def accuracy(model, prepare=nn.Identity(), order=range(10)):  # noqa: B008
     images, labels = held_out()
-    return (torch.tensor(order)[model(prepare(images)).argmax(1)] == labels).double().mean()
+    return float((torch.tensor(order)[model(prepare(images)).argmax(1)] == labels).double().mean())
 
 
 def following_the_advice(run, written):

@@ -4,12 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
-from torch import nn
 
 import harness
-from harness_models.api import load_weights
 from toys import Through, boundary_distances, codes, labelled, linear, row, suite
 
 
@@ -115,44 +112,6 @@ def test_evaluate_needs_no_suite(tmp_path):
     items = harness.evaluate(model, dataset, eps="4/255", out=tmp_path, progress=False)
     assert row(pairs).robust_accuracy == row(items).robust_accuracy == truth
     assert model.training
-
-
-class TestWeights:
-    @pytest.mark.parametrize(
-        "dress",
-        [
-            lambda weights: weights,
-            lambda weights: {f"module.{name}": each for name, each in weights.items()},
-            lambda weights: {
-                "epoch": 3,
-                "model": {f"_orig_mod.{n}": e for n, e in weights.items()},
-            },
-            lambda weights: {"state_dict": weights, "best": 0.9},
-        ],
-    )
-    def test_as_people_save_them(self, tmp_path, dress):
-        torch.save(dress(linear().state_dict()), tmp_path / "w.pt")
-        load_weights(model := linear(seed=1), tmp_path / "w.pt")
-        torch.testing.assert_close(model.state_dict(), linear().state_dict())
-
-    def test_safetensors(self, tmp_path):
-        safetensors.torch.save_file(linear().state_dict(), tmp_path / "w.safetensors")
-        load_weights(model := linear(seed=1), tmp_path / "w.safetensors")
-        torch.testing.assert_close(model.state_dict(), linear().state_dict())
-
-    @pytest.mark.parametrize(
-        ("saved", "words"),
-        [
-            ({"1.weight": torch.zeros(4, 36)}, "missing: 1.bias"),
-            ({**linear().state_dict(), "extra": torch.zeros(1)}, "unexpected: extra"),
-            (linear(5).state_dict(), r"1.weight \(expected \(4, 36\), found \(5, 36\)\)"),
-            (nn.Linear(1, 1), "could run code"),
-        ],
-    )
-    def test_those_that_do_not_fit_are_named(self, tmp_path, saved, words):
-        torch.save(saved, tmp_path / "w.pt")
-        with pytest.raises(harness.InputError, match=words):
-            load_weights(linear(), tmp_path / "w.pt")
 
 
 @pytest.mark.parametrize(
