@@ -37,6 +37,19 @@ def _schemas(models: list[type[Options]]) -> tuple[dict[type, Schema], Schema]:
     }, definitions
 
 
+def _or_placeholder(option: Schema) -> Schema:
+    """Any value may come from the environment, and so may any item of a list."""
+    own = dict(option)
+    if isinstance(own.get("items"), dict):
+        own["items"] = _or_placeholder(own["items"])
+    for key in own.keys() & {"anyOf", "prefixItems"}:
+        own[key] = list(map(_or_placeholder, own[key]))
+    if "anyOf" in own or (own.get("type") in ("string", "null") and "enum" not in own):
+        return own
+    shown = {key: own.pop(key) for key in ("title", "description", "default") if key in own}
+    return shown | {"anyOf": [own, {"type": "string", "pattern": r"\$\{.+\}"}]}
+
+
 def suite_schema(registry: Registry) -> Schema:
     targets: dict[str, dict[str, type[Options]]] = {kind: {} for kind in KINDS}
     for kind, found in targets.items():
@@ -49,6 +62,10 @@ def suite_schema(registry: Registry) -> Schema:
     schemas, definitions = _schemas(
         common + [m for each in targets.values() for m in each.values()]
     )
+
+    for definition in definitions.values():
+        for name, option in definition.get("properties", {}).items():
+            definition["properties"][name] = _or_placeholder(option)
 
     def entry(kind: str, **beside: Any) -> Schema:
         def options_of(name: str, model: type[Options]) -> Schema:

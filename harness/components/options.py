@@ -18,6 +18,10 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from harness.components.registry import Registry
 from harness.errors import InputError, Key, unknown
 from harness.storage.fingerprint import digest
+from harness.suite.shipped import shipped_suites
+
+# Starts the path of a file that comes with the shipped suites, wherever they are installed.
+SHIPPED = "shipped:"
 
 
 @dataclass(frozen=True)
@@ -117,10 +121,16 @@ def parse_number(value: Any) -> Any:
         raise ValueError(f"expected a number or a fraction like 8/255, found {value!r}") from None
 
 
+def shipped_folder() -> Path:
+    return next(iter(shipped_suites().values())).parent.resolve()
+
+
 def resolve_path(text: Any) -> Any:
     """Relative to where it was written: the first such place that has it, or else the first."""
     if not isinstance(text, str | Path):
         return text
+    if str(text).startswith(SHIPPED):
+        return shipped_folder() / str(text).removeprefix(SHIPPED)
     places = [folder / Path(text).expanduser() for folder in getattr(text, "folders", [Path()])]
     return next((place for place in places if place.exists()), places[0]).resolve()
 

@@ -14,8 +14,10 @@ from harness.components.options import Context, ExistingPath, Options
 from harness.components.registry import Registry
 from harness.errors import InputError, Key, unknown
 from harness.output.results import WORST_CASE
+from harness.privacy.folders import Folders
 from harness.suite.entries import ModelEntry, Selection, read_model, split_keys
 from harness.suite.expectations import Expectation
+from harness.suite.spelling import Speller
 from harness.suite.sweeps import expand
 from harness.suite.threats import Threat
 from harness.suite.written import SuiteFile
@@ -49,6 +51,8 @@ class Suite:
     expect: list[Expectation] = field(default_factory=list)
     # A sweep's entries are blamed on the block that they came from.
     origins: dict[tuple[str, str], Key] = field(default_factory=dict)
+    # The blocks' entries after sweeps, with their placeholders.
+    written: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -59,6 +63,16 @@ class Suite:
         return self.header.seed
 
     def as_written(self) -> dict[str, Any]:
+        """For the record: every default filled in, and paths and placeholders as spelt."""
+        spelt = self.speller().spelt(self.as_run())
+        # A plugin's default may be a secret too.
+        return dict(self.file.secrets.taken_out_of(spelt))
+
+    def speller(self) -> Speller:
+        return Speller(self.file.values | self.written, self.file.environment, self.file.folder)
+
+    def as_run(self) -> dict[str, Any]:
+        """With absolute paths, secrets and the environment's values, so not for any output."""
         assert self.source is not None
         return {
             **self.header.model_dump(mode="json"),
@@ -104,16 +118,20 @@ def _read_header(suite: Suite, context: Context) -> None:
         if not blocks.get(key):
             file.complain((key,), "this key is required")
     with file.blame():
-        suite.header = Header.model_validate(header, context=context)
-    for place, path in enumerate(suite.header.plugins):
+        suite.header = Header.model_validate(file.environment.filled(header), context=context)
+    # Messages and reports name a plugin, so its name shows no folder outside the suite's.
+    names = [Folders(file.folder, {}).shown(str(path)) for path in suite.header.plugins]
+    for place, (path, name) in enumerate(zip(suite.header.plugins, names, strict=True)):
         with file.blame("plugins", place):
-            suite.registry.register(import_file(path), str(path))
+            number = f" #{place + 1}" if names.count(name) > 1 else ""
+            suite.registry.register(import_file(path), name + number)
 
 
 def _read_data(suite: Suite, context: Context) -> None:
     if not suite.file.values.get("data"):
         return
-    selection, source = split_keys(suite.file.values["data"], Selection.key_names())
+    data = suite.file.environment.filled(suite.file.values["data"], ("data",))
+    selection, source = split_keys(data, Selection.key_names())
     with suite.file.blame("data"):
         suite.selection = Selection.model_validate(selection, context=context)
     with suite.file.blame("data"):
@@ -121,20 +139,23 @@ def _read_data(suite: Suite, context: Context) -> None:
 
 
 def _read_block(suite: Suite, block: str, read: Callable[[Any], Any]) -> dict[str, Any]:
-    entries = {}
+    entries, suite.written[block] = {}, {}
     for key, name, written in _written_entries(suite, block):
         with suite.file.blame(block, key):
             for full_name, entry in expand(name, written):
                 if (block, full_name) in suite.origins or full_name == WORST_CASE:
                     raise InputError(f"the name '{full_name}' is taken")
                 suite.origins[block, full_name] = (block, key)
-                entries[full_name] = read(entry)
+                suite.written[block][full_name] = entry
+                entries[full_name] = read(suite.file.environment.filled(entry, (block, name)))
     return entries
 
 
 def _written_entries(suite: Suite, block: str) -> Iterator[tuple[str | int, str, Any]]:
     """Each entry's key, name and value. A component's name stands in for a missing `use`."""
     written = suite.file.values.get(block)
+    if not isinstance(written, Mapping):  # Names of components, which the results show anyway.
+        written = suite.file.environment.filled(written, (block, 0, "use"))
     defaults = suite.registry.defaults(block)
     if isinstance(written, list) and all(isinstance(name, str) for name in written):
         written = dict.fromkeys(written)
@@ -175,7 +196,10 @@ def _check_bases(suite: Suite) -> None:
 
 def _read_expectations(suite: Suite) -> None:
     written = suite.file.values.get("expect") or []
-    for place, entry in enumerate(written if isinstance(written, list) else [written]):
+    suite.written["expect"] = written if isinstance(written, list) else [written]
+    for place, entry in enumerate(
+        suite.file.environment.filled(suite.written["expect"], ("expect",))
+    ):
         with suite.file.blame("expect", place):
             expectation = Expectation.model_validate(entry)
             for kind in ("model", "threat", "attack"):

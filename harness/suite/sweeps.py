@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.errors import InputError
-from harness.suite.written import set_key
+from harness.privacy.placeholders import PLACEHOLDER
+from harness.suite.dotted_keys import set_key
 
 LARGEST_GRID = 1000
 
@@ -37,4 +38,6 @@ def expand(name: str, entry: Any) -> Iterator[tuple[str, Any]]:
             for key, value in zip(grid, values, strict=True):
                 set_key(point, key, value)
             label = ",".join(f"{key}={value}" for key, value in zip(grid, values, strict=True))
+            # Without braces, `expect` and `from` can spell the name and not have it filled in.
+            label = PLACEHOLDER.sub(r"$\g<name>", label)
             yield f"{name}[{label}]", point

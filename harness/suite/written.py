@@ -1,7 +1,6 @@
 """A suite as written: its file, the files that it extends, `--set`, and its problems."""
 
-import copy
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,12 @@ from typing import Any
 import pydantic
 
 from harness.components.options import problems_in
+from harness.components.registry import KINDS, Registry
 from harness.errors import InputError, Key, SuiteError, unknown
+from harness.privacy.credentials import NAMED_BLOCKS
+from harness.privacy.guard import current_secrets
+from harness.suite.dotted_keys import quoted, set_key, split_setting
+from harness.suite.environment import Environment
 from harness.suite.shipped import shipped_suites
 from harness.suite.yaml_text import MOST_BYTES, Document, located
 
@@ -17,42 +21,39 @@ SuiteSource = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
-def set_key(values: Any, dotted: str, value: Any) -> None:
-    """Sets a dotted key, adding mappings on the way. None removes the key."""
-    first, _, rest = dotted.partition(".")
-    key: str | int = first
-    if isinstance(values, list) and first.isdigit() and int(first) < len(values):
-        key = int(first)
-    elif not isinstance(values, MutableMapping):
-        raise InputError(f"cannot set '{first}' inside {values!r:.60}")
-    elif rest and values.get(key) is None:
-        values[key] = {}
-    if rest:
-        values[key] = copy.copy(values[key])  # The points of a sweep share their values.
-        names = isinstance(values[key], list) and all(isinstance(n, str) for n in values[key])
-        if names and not rest[0].isdigit():
-            values[key] = dict.fromkeys(values[key])
-        set_key(values[key], rest, value)
-    else:
-        values[key] = value
-        if value is None:
-            del values[key]
-
-
 class SuiteFile:
+    """`values` has placeholders for secrets and variables, which `environment` fills in."""
+
     def __init__(self, source: SuiteSource, overrides: Overrides = ()) -> None:
         self.problems: list[str] = []
+        self.secrets = current_secrets()
         self._documents: dict[Path, Document] = {}
-        self._overrides = dict(
-            overrides if isinstance(overrides, Mapping) else map(_parse_override, overrides)
-        )
+        self._overridden: dict[Key, Any] = {}
         self.path = None if isinstance(source, Mapping) else _find(source, Path())
-        folder = self.path.parent if self.path else Path.cwd()
-        self.values = self._read(self.path) if self.path else self._extended(source, folder)
-        for dotted, value in self._overrides.items():
-            with self.blame(*dotted.split(".")):
-                # A path typed in a shell is most likely relative to the shell's folder.
-                set_key(self.values, dotted, located(value, Path.cwd(), folder))
+        beside = self.path.parent if self.path else Path.cwd()
+        # What the record's paths start from. A shipped suite is repeated from where it was run.
+        self.folder = (beside if self.path and Path(str(source)).is_file() else Path()).resolve()
+        self.environment = Environment(self.secrets, self.folder)
+        values = self._read(self.path) if self.path else self._extended(source, beside)
+        settings = (
+            overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+        )
+        for dotted, value in settings:
+            # A path typed in a shell is most likely relative to the shell's folder.
+            self._override(values, dotted, located(value, Path.cwd(), beside))
+        self.values = self.secrets.taken_out_of(values)
+        if unfilled := list(self.environment.problems(self.values)):
+            for key, message in unfilled:
+                self.complain(key, message)
+            self.stop_on_problems()
+
+    def _override(self, values: dict[str, Any], dotted: str, value: Any) -> None:
+        try:
+            key = set_key(values, dotted, value, _installed_names)
+        except InputError as error:
+            self.problems.append(f"--set: {dotted}: {error}")
+        else:
+            self._overridden[tuple(map(str, key))] = value
 
     def _read(self, path: Path) -> dict[str, Any]:
         if path.resolve() in self._documents:
@@ -69,19 +70,36 @@ class SuiteFile:
         if "extends" not in values:
             return values
         with self.blame("extends"):
-            base = self._read(_find(str(values.pop("extends")), folder))
+            name = self.environment.filled(values.pop("extends"))
+            base = self._read(_find(str(name), folder))
         self.stop_on_problems()
         base.pop("name", None)  # Or the two would write to one output folder.
         return _merged(base, values)
 
     def complain(self, key: Key, message: str) -> None:
-        dotted = ".".join(map(str, key))
-        problem = ": ".join(part for part in (self._place(key, dotted), dotted, message) if part)
+        key = tuple(map(str, key))
+        message = self.secrets.hidden(message, echo=True) + self._on_quoting(key, message)
+        problem = ": ".join(filter(None, (self._place(key), ".".join(map(str, key)), message)))
         if problem not in self.problems:
             self.problems.append(problem)
 
-    def _place(self, key: Key, dotted: str) -> str:
-        if any(f"{dotted}.".startswith(f"{each}.") for each in self._overrides):
+    def _on_quoting(self, key: Key, message: str) -> str:
+        """A new name with a dot was taken for an entry and its option."""
+        for each, value in self._overridden.items():
+            deep = len(each) > 3 or (len(each) == 3 and isinstance(value, Mapping))
+            at_fault = len(key) in (2, 3) and each[: len(key)] == key and key[0] in NAMED_BLOCKS
+            if deep and at_fault and message.startswith(("unknown key", "expected the key")):
+                meant = quoted((each[0], f"{each[1]}.{each[2]}", *each[3:]))
+                return f" (A new name with a dot needs quotes: --set '{meant}=…')"
+        return ""
+
+    def _place(self, key: Key) -> str:
+        written = any(each.find(key)[0] == len(key) for each in self._documents.values())
+        above = len(key) > 1 and not written  # An entry that only `--set` made.
+        if any(
+            key[: len(each)] == each or (above and self.path and each[: len(key)] == key)
+            for each in self._overridden
+        ):
             return "--set"
         if self.path is None:
             return "suite"
@@ -132,7 +150,12 @@ def _find(source: str | Path, folder: Path) -> Path:
 
 
 def _parse_override(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not (key and equals and value):
-        raise InputError(f"--set expects KEY=VALUE, such as data.samples=100, found {text!r}")
-    return key.strip(), Document(value, f"--set {key}").values
+    key, value = split_setting(text)
+    return key, Document(value, f"--set {key}").values
+
+
+def _installed_names(key: Key) -> list[str]:
+    """An entry may be named after its component, whose name may have a dot."""
+    if len(key) != 1 or key[0] not in KINDS:
+        return []
+    return [each.name for each in Registry().components(str(key[0]))]

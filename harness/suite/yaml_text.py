@@ -1,11 +1,14 @@
 """One YAML document: its values within stated limits, and the line of every key."""
 
+import itertools
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import Reader
 
 from harness.errors import InputError, Key
 
@@ -47,6 +50,51 @@ _TOO_LARGE = (
 )
 
 
+class _Reader(Reader):
+    """Lets `${NAME}` stand unquoted inside `{ }` and `[ ]`, where YAML would end at its brace.
+
+    The scanner decides by `peek` and takes the text by `prefix`, so the braces are kept.
+    """
+
+    def peek(self, index: int = 0) -> str:
+        letter, place = super().peek(index), self.pointer + index
+        if letter in "{}" and _IN_PLACEHOLDER.search(self.buffer, max(0, place - 200), place + 1):
+            return "_"
+        return str(letter)
+
+
+_IN_PLACEHOLDER = re.compile(r"\$\{([\w.:-]+\})?\Z")
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Reader = _Reader
+    return yaml
+
+
+def _without_values(problem: str) -> str:
+    """The library's messages repeat what they could not read, which may be a secret."""
+    problem = re.sub(r" with value .*", "", problem, flags=re.DOTALL)
+    advice = ". Put a text that starts with * or ! in quotes"
+    return re.sub(r"(alias|tag|tag handle) '(?!tag:).*", rf"\1{advice}", problem)
+
+
+_STRAYS = {
+    r"^ *\t": "found a tab in the indentation. YAML needs spaces",
+    r"^[ -]*\xa0|:\xa0": "found a no-break space, as pasted from a page. Type a plain space",
+    r"^```": "found a Markdown fence. Delete the lines with ```",
+}
+
+
+def _stray_character(mark: Any) -> str | None:
+    """The line and the cause, if the fault is at, or just after, something that was pasted in."""
+    lines = list(enumerate(mark.buffer.lstrip("\ufeff").split("\n")[: mark.line + 1], 1))
+    for (number, line), (pattern, cause) in itertools.product(lines[-2:], _STRAYS.items()):
+        if re.search(pattern, line):
+            return f"{number}: {cause}"
+    return None
+
+
 class Document:
     """Raises an `InputError` that starts with `name` and the line."""
 
@@ -55,16 +103,18 @@ class Document:
         if len(content) > MOST_BYTES:
             raise InputError(f"{name}: a suite may be at most {MOST_BYTES // 1024} KiB long")
         try:
-            yaml = YAML(typ="safe", pure=True)
-            self._root = yaml.compose(content)
+            self._root = _yaml().compose(content)
             if _expanded_size(self._root, {}) > MOST_VALUES:
                 raise RecursionError
-            self.values = YAML(typ="safe", pure=True).load(content)
+            self.values = _yaml().load(content)
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             start = error.context_mark or mark
             context = f" ({error.context} from line {start.line + 1})" if error.context else ""
-            raise InputError(f"{name}:{mark.line + 1}: {error.problem}{context}") from None
+            if stray := _stray_character(mark):
+                raise InputError(f"{name}:{stray}") from None
+            problem = _without_values(str(error.problem))
+            raise InputError(f"{name}:{mark.line + 1}: {problem}{context}") from None
         except RecursionError:
             raise InputError(f"{name}: {_TOO_LARGE}") from None
         except (YAMLError, ValueError, TypeError) as error:

@@ -72,7 +72,9 @@ def test_variants_give_the_clean_suite(load, variant):
         ("8/255", "8/0", 8, "fraction"),
         ("8/255", "-1", 8, "greater than or equal to 0"),
         ("    use: mlp\n", "    use: mlp\n    use: cnn\n", 6, "duplicate key"),
-        ("    use: mlp\n", "\tuse: mlp\n", 5, "cannot start any token"),
+        ("    use: mlp\n", "\tuse: mlp\n", 5, "a tab in the indentation"),
+        ("name: small", "name:\xa0small", 1, "no-break space"),
+        ("name: small", "```yaml\nname: small", 1, "Markdown fence"),
         ("use: mlp", "use: python\n    factory: nets.py:Net", 6, "does not exist"),
         ("use: mlp\n    train: {epochs: 1, learning_rate: 0.001}", "from: m", 5, "cycle: m → m"),
         ("  a:", "  worst-case:", 10, "taken"),
@@ -100,6 +102,65 @@ def test_set_changes_adds_and_removes(load):
     assert suite.threats["t"].eps == (8 / 255, 0.5)
     with pytest.raises(harness.InputError, match=r"--set: data\.sample: .*'samples'"):
         load(CLEAN, "data.sample=7")
+
+
+DOTTED = """\
+data: {use: digits}
+models:
+  net: {use: mlp, train: {epochs: 1}}
+  net.a1: {use: python, factory: "torch.nn:Flatten", args: {layer.size: 1}}
+threats:
+  linf-0.3: {norm: linf, eps: 0.3}
+  0.5: {norm: l2, eps: 0.5}
+attacks: [art.pgd, fgsm]
+"""
+
+
+def test_set_reaches_names_with_dots(load):
+    suite = load(
+        DOTTED,
+        "attacks.art.pgd.max_iter=5",
+        "models.net.a1.args.layer.size=2",
+        "models.net.train.epochs=3",
+        "threats.linf-0.3.eps=0.25",
+        "threats.0.5.target=next",
+    )
+    assert suite.attacks["art.pgd"].options.max_iter == 5
+    assert suite.models["net.a1"].builder.options.args == {"layer.size": 2}
+    assert suite.models["net"].builder.options.train.epochs == 3
+    assert (suite.threats["linf-0.3"].eps, suite.threats["0.5"].target) == ((0.25,), "next")
+
+
+def test_set_adds_and_removes_names_with_dots(load):
+    suite = load(
+        DOTTED,
+        "attacks.art.fgsm={}",
+        "attacks.art.pgd=null",
+        "attacks.art.deepfool.max_iter=2",
+        "threats.l2-1.5={norm: l2, eps: 1.5}",
+        'models."net.a=2".use=cnn',
+        "models.'net.a1'=null",
+    )
+    assert list(suite.attacks) == ["fgsm", "art.fgsm", "art.deepfool"]
+    assert list(suite.threats) == ["linf-0.3", "0.5", "l2-1.5"]
+    assert list(suite.models) == ["net", "net.a=2"]
+
+
+def test_overrides_and_grids_reach_names_with_dots():
+    overrides = {"models.net.a1.grid.args.layer.size": [3, 4], "attacks.art.pgd.max_iter": 5}
+    suite = load_suite(SuiteFile(YAML(typ="safe").load(DOTTED), overrides), Registry())
+    assert suite.models["net.a1[args.layer.size=4]"].builder.options.args == {"layer.size": 4}
+    assert suite.attacks["art.pgd"].options.max_iter == 5
+
+
+def test_a_key_with_two_readings_needs_quotes(load):
+    both = DOTTED.replace("net.a1", "net.train")
+    with pytest.raises(harness.InputError) as caught:
+        load(both, "models.net.train.epochs=2")
+    assert 'models."net".train.epochs or models."net.train".epochs' in str(caught.value)
+    assert load(both, 'models."net".train.epochs=2').models["net"].builder.options.train.epochs == 2
+    with pytest.raises(harness.InputError, match=r"""--set: .*--set 'models\."net\.a2"\.use="""):
+        load(DOTTED, "models.net.a2.use=cnn")
 
 
 def test_ranges_and_grids(load):
