@@ -47,12 +47,13 @@ def html(results: Results, sections: list[Section], folder: Path) -> None:
         "download": lambda text: _data_uri("application/yaml", text.encode()),
     }
     environment.tests["sketch"] = lambda draw: isinstance(draw, Sketch)
+    suite = results.record.get("shown_suite", results.record["suite"])
     page = environment.get_template("report.html").render(
         record=results.record,
         threats=threats,
         findings=_by_model(results),
         sections=sections,
-        suite_text=_as_yaml(results.record["suite"]),
+        suite_text=_as_yaml(suite),
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
 
