@@ -15,12 +15,14 @@ from harness.execution.dispatch import execute
 from harness.execution.ledger import Ledger, recall
 from harness.models.lineup import Lineup
 from harness.output.publishing import publish, require_writable, staging
+from harness.output.redaction import to_store
 from harness.output.rendering import render
 from harness.output.results import Results
 from harness.output.writing import write_record, write_results
 from harness.planning.forecast import Forecast, forecast
 from harness.planning.plan import Plan, outline
 from harness.planning.units import Bench, core_digest
+from harness.privacy.guard import keeping_secrets
 from harness.progress import Progress
 from harness.storage.cache import cache_folder
 from harness.storage.contents import contents_of
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from harness.execution.cluster import Cluster
 
 
+@keeping_secrets()
 def check(
     suite: SuiteSource,
     *,
@@ -50,6 +53,7 @@ def check(
         return forecast(_plan(lineup, store, cluster, resources), untrained)
 
 
+@keeping_secrets()
 def run(
     suite: SuiteSource,
     *,
@@ -121,6 +125,7 @@ def _plan(lineup: Lineup, store: Store, cluster: "Cluster | None", loans: ExitSt
 
 
 def _write(results: Results, suite: Suite) -> None:
+    results = to_store(results, suite)
     with staging(results.folder) as scratch:
         write_results(results, scratch)
         write_record(results, scratch)

@@ -17,7 +17,6 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from harness.components.registry import Registry
 from harness.errors import InputError, Key, unknown
-from harness.storage.fingerprint import digest
 from harness.suite.shipped import shipped_suites
 
 # Starts the path of a file that comes with the shipped suites, wherever they are installed.
@@ -98,10 +97,6 @@ class Options(pydantic.BaseModel):
     @classmethod
     def key_names(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
-
-    @property
-    def fingerprint(self) -> str:
-        return digest(list(self))
 
 
 def _is_extra(detail: Mapping[str, Any]) -> bool:

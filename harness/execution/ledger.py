@@ -6,6 +6,7 @@ from functools import cache
 
 from harness.execution.endings import Ending
 from harness.planning.units import Bench, Unit
+from harness.privacy.guard import current_secrets
 from harness.storage.reads import Reads, are_current, of_files, state_of, without_code
 from harness.storage.store import Record
 
@@ -33,7 +34,8 @@ class Ledger:
             self.failed += not self.failure_among(unit.needs)
             return
         record, images = ending
-        record = Record(record.arrays, record.facts | {"reads": self._all_reads(unit, record)})
+        facts = record.facts | {"reads": self._all_reads(unit, record)}
+        record = Record(record.arrays, current_secrets().hidden_in(facts))
         unit.bench.store.save(unit.key, record, images if unit.keeps_images else None)
         self.records[unit.key] = record
         self.computed += 1

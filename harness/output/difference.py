@@ -10,6 +10,7 @@ import pandas as pd
 
 from harness.errors import InputError
 from harness.output.leaderboard import leaderboards
+from harness.output.redaction import to_read
 from harness.output.results import WORST_CASE, Results
 from harness.tables.paired import holm, paired_test
 from harness.wording import eps_text, measure_name, percent
@@ -68,6 +69,7 @@ class Difference:
 def diff(before: str | Path | Results, after: str | Path | Results) -> Difference:
     """Tests each model's clean and worst-case accuracy for a change, corrected for their number."""
     old, new = (run if isinstance(run, Results) else Results.open(run) for run in (before, after))
+    old, new = to_read(old), to_read(new)
     _require_same_images(old, new)
     old_scores, new_scores = _scores(old), _scores(new)
     old_rows, new_rows = _headline(old), _headline(new)

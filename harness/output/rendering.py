@@ -4,13 +4,18 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from harness.components.configured import Configured, configure
-from harness.components.options import Context
+from harness.components.options import Context, problems_in
 from harness.components.registry import Component, Registry
 from harness.errors import describe
 from harness.output.publishing import staging
+from harness.output.redaction import to_read, to_show
 from harness.output.results import Results
 from harness.output.sections import Section
+from harness.privacy.folders import Folders
+from harness.privacy.guard import current_secrets
 
 logger = logging.getLogger("harness")
 
@@ -18,6 +23,7 @@ logger = logging.getLogger("harness")
 def render(
     results: Results, reports: Iterable[Configured], registry: Registry, folder: Path
 ) -> None:
+    results = to_show(results)
     sections = [each for maker in registry.components("sections") for each in _made(maker, results)]
     sections.sort(key=lambda section: section.order)
     for each in reports:
@@ -33,7 +39,7 @@ def _made(maker: Component, results: Results) -> list[Section]:
             f"The section '{maker.name}' of the plugin '{maker.plugin}' failed: {describe(error)}"
         )
         logger.warning(text, exc_info=logger.isEnabledFor(logging.DEBUG))
-        return [Section(maker.name, [text])]
+        return [Section(maker.name, [current_secrets().hidden(Folders(None, {}).in_text(text))])]
 
 
 def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
@@ -43,11 +49,14 @@ def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
     """
     results, registry = Results.open(folder), Registry(plugins)
     installed = {component.name for component in registry.components("reports")}
-    reports = [
-        configure("reports", entry, Context(registry))
-        for entry in results.record["suite"]["reports"].values()
-        if entry["use"] in installed
-    ]
+    reports = []
+    for name, entry in to_read(results).record["suite"]["reports"].items():
+        try:
+            if entry["use"] in installed:
+                reports.append(configure("reports", entry, Context(registry)))
+        except ValidationError as error:  # Such as a path that starts from the suite's folder.
+            problems = "; ".join(message for _, message in problems_in(error))
+            logger.warning("The report '%s' is left out: %s", name, problems)
     with staging(results.folder) as scratch:
         render(results, reports, registry, scratch)
         written = [each for each in sorted(scratch.rglob("*")) if each.is_file()]

@@ -112,7 +112,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "suite": suite.as_written(),
+        "suite": suite.as_run(),  # For the analyses. `to_store` replaces it.
         "versions": _versions(plan),
         "hardware": hardware(lineup.device) | {"attack_device": attack_device},
         "units": ledger.counts(),
@@ -139,9 +139,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
 
 
 def _was_resized(data: Data) -> bool:
-    return isinstance(data.test.images, ResizedImages) and getattr(
-        data.test.images, "resized_any", True
-    )
+    return isinstance(data.test.images, ResizedImages) and data.test.images.resized_any
 
 
 def _model_record(model: Contender, plan: Plan, ledger: Ledger) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A result is reused only if all that decides it is the same, and the run says where it cannot tell."""
+"""A result is reused only if all that decides it is seen to be the same."""
 
 import copy
 import itertools
@@ -205,7 +205,8 @@ def test_code_typed_at_a_prompt_is_keyed_by_what_it_does():
 def test_a_key_is_the_same_in_another_process():
     program = (
         "import torch, torchvision; from harness.storage.contents import contents_of;"
-        "torch.manual_seed(0); print(contents_of(torchvision.models.squeezenet1_1(), {'a', 'b'}).digest)"
+        "torch.manual_seed(0); model = torchvision.models.squeezenet1_1();"
+        "print(contents_of(model, {'a', 'b'}).digest)"
     )
     runs = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in "ab"]
     first, second = (each.communicate()[0] for each in runs)

@@ -80,11 +80,10 @@ def test_a_numpy_function_is_searched_without_a_gradient(run):
         Served,
     ],
 )
-def test_a_network_behind_a_function_runs_in_eval_mode_and_is_left_as_it_was(wrap):
+def test_a_network_behind_a_function_runs_in_eval_mode_and_is_left_as_it_was(run, wrap):
     network = nn.Sequential(linear(), nn.BatchNorm1d(4), nn.Dropout())
-    outputs = built(wrap(network)).predict(IMAGES)
+    assert row(run(suite({}, wrap(network), (IMAGES, LABELS)))).clean_accuracy == 1
     assert network.training and network[1].num_batches_tracked == 0
-    torch.testing.assert_close(outputs, network.eval()(IMAGES).detach())
 
 
 @pytest.mark.parametrize(
