@@ -73,6 +73,13 @@ class BuiltModel:
         return self.setup.class_names or self.model.class_names
 
     @property
+    def is_as_published(self) -> bool:
+        """Whether its weights and its preprocessing came together, so that they must fit."""
+        own = dict(self.builder.options) | dict(self.setup)
+        changes = ("path", "weights", "args", "normalize", "scale", "size")
+        return bool(self.model.published_name) and not any(map(own.get, changes))
+
+    @property
     def image_size(self) -> Resize | None:
         """How a named model would have the data resized."""
         published = self.model.image_size

@@ -47,13 +47,15 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
     images = torch.cat([examples, (examples + examples.roll(1, 0)) / 2, (examples + noise) / 2])
     with seeded(0):
         sizes = _sizes(model, images[:2])
-    outputs, again = _first_draw(model, images), _first_draw(model, images)
-    _refuse_one_probability(outputs)
-    repeatable = not _differing(outputs, again).any()
     with seeded(0):
-        varying = (
-            _varying_image(model, images) if repeatable else images[_differing(outputs, again)]
-        )
+        before = _generator_states(model.device)
+        outputs = model.predict(images)
+        draws = _generator_states(model.device) != before
+    _refuse_one_probability(outputs)
+    varying = images[_differing(outputs, _first_draw(model, images))]
+    repeatable = not len(varying)
+    with seeded(1):
+        varying = _varying_images(model, images, outputs, draws) if repeatable else varying
         shares_draws = bool(len(varying)) and _shares_draws(model, varying[:1])
     profile = replace(
         model.profile,
@@ -69,7 +71,7 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
     if profile.batch_dependent:
         outputs = _alone(model, images)
     with seeded(0):
-        differentiable = _has_gradient(model, images)
+        differentiable = _has_gradient(model, images[:2])
     return model.but(
         profile=replace(profile, differentiable=differentiable, outputs=outputs.cpu().numpy())
     )
@@ -91,6 +93,8 @@ def _sizes(model: Classifier, images: Tensor) -> dict[str, Any]:
         if weights := sum(each.numel() for each in layer.parameters(recurse=False)):
             last = name
             positions = output[0, 0].numel() if output.ndim == 4 else 1
+            if isinstance(layer, nn.Linear):  # It may run on every token.
+                positions = max(1, output[..., 0].numel() // len(images))
             multiplications += weights * positions
 
     with watching(model.module, measure):
@@ -121,17 +125,16 @@ def _refuse_one_probability(outputs: Tensor) -> None:
         )
 
 
-def _varying_image(model: Classifier, images: Tensor) -> Tensor:
-    """The images whose outputs are first seen to change between calls. None may."""
-    before = _generator_states(model.device)
-    outputs = model.predict(images)
-    calls = CALLS_OTHERWISE
-    if _generator_states(model.device) != before:
-        calls = CALLS_IF_IT_DRAWS
-    else:  # It would have to count its calls, or draw from a generator of its own.
-        images = images[-4:]
-        outputs = model.predict(images)
-    for _ in range(calls // 8 if _are_large(images) else calls):
+def _varying_images(model: Classifier, images: Tensor, outputs: Tensor, draws: bool) -> Tensor:
+    """The images whose outputs are first seen to change between calls. None may.
+
+    A model that leaves the global generators alone may still count its calls, or have its own.
+    """
+    calls = CALLS_IF_IT_DRAWS if draws else CALLS_OTHERWISE
+    calls //= 16 if _are_large(images) else 1
+    if calls and not draws:
+        outputs = model.predict(images := images[-4:])
+    for _ in range(calls):
         if (changed := _differing(outputs, model.predict(images))).any():
             return images[changed]
     return images[:0]

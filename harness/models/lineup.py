@@ -22,7 +22,6 @@ from harness.models import setup_check
 from harness.models.building import BuiltModel
 from harness.models.class_order import names_from_models, output_order
 from harness.models.classifier import Classifier
-from harness.models.inspection import LARGE_IMAGE
 from harness.models.keys import model_key
 from harness.progress import Progress
 from harness.seeds import seeded
@@ -35,7 +34,8 @@ from harness.suite.resolved import Suite
 from harness.tables.findings import Finding
 
 # The set-up check takes as many images as these multiplications pay for, within these limits.
-CHECK_MULTIPLICATIONS = 10**11
+CHECK_MULTIPLICATIONS = 25 * 10**10
+USUAL_MULTIPLICATIONS = 30_000
 FEWEST_CHECKED, MOST_CHECKED = 32, 256
 
 
@@ -213,13 +213,17 @@ class Lineup:
 
     def _mistake(self, built: BuiltModel, store: Store, loans: ExitStack) -> str | None:
         model, test = built.classifier((), self._examples, loans), self.data.test
-        count = CHECK_MULTIPLICATIONS // max(1, model.profile.multiplications)
-        count //= setup_check.RANDOM_MODEL_DRAWS if model.random else 1
-        count = 0 if math.prod(test.shape) >= LARGE_IMAGE else count
+        # A file that hides its layers is taken for a network of the usual cost for each pixel.
+        cost = model.profile.multiplications or USUAL_MULTIPLICATIONS * math.prod(test.shape)
+        count = (
+            CHECK_MULTIPLICATIONS // cost // (setup_check.RANDOM_MODEL_DRAWS if model.random else 1)
+        )
         count = min(max(count, FEWEST_CHECKED), MOST_CHECKED)
         rows = np.random.default_rng(0).permutation(len(test))[:count]
         options = dict(built.builder.options).keys()
         keys = {*Setup.key_names()} - options | {"normalize"} & options
+        if built.is_as_published:
+            keys -= {"normalize", "scale", "size"}
         first_label = self.suite.selection.first_label
         subject = setup_check.Subject(
             network=built.model.network,

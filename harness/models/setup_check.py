@@ -39,11 +39,11 @@ USUAL_CONSTANTS = {
 CAFFE_MEAN = [0.4076, 0.458, 0.485]
 
 # Another set-up is clearly better if it does away with this share of the errors, beyond chance.
-ERRORS_SAVED, CHANCE = 1 / 3, 1e-4
+ERRORS_SAVED, CHANCE = 1 / 3, 1e-3
 # A weak model gains from many a change of input. It then does not get this accurate, lose this
 # share of its errors, or reach this share of the loss of guessing.
 ACCURATE, MOST_ERRORS_SAVED, LOSS_SHARE = 0.9, 0.7, 0.6
-FEWEST_ERRORS = 6
+FEWEST_ERRORS = 10
 FINALISTS, MOST_MISTAKES = 3, 3
 BATCH = 64
 # Any input of more contrast lifts a model above its own noise, so the noise is averaged away.
@@ -163,7 +163,13 @@ def find_mistake(subject: Subject) -> str | None:
     )
     if written.head not in heads(raw, 2):  # It is a property, or lies deeper.
         written = replace(written, adapter=subject.adapter, head=None)
-    first = best = Trial(written, _outputs(subject, written.adapter), subject.labels)
+    some, rest = slice(count := math.ceil(len(subject.labels) / 3)), slice(count, None)
+    glance = Trial(written, _outputs(subject, written.adapter, some), subject.labels[some])
+    if (~glance.correct).sum() <= 1 and len(glance.outputs) == 1:
+        return None
+    outputs = _outputs(subject, written.adapter, rest) if len(subject.labels) > 1 else {}
+    outputs = {key: torch.cat([glance.outputs[key], each]) for key, each in outputs.items()}
+    first = best = Trial(written, outputs or glance.outputs, subject.labels)
     for _ in range(MOST_MISTAKES):
         better = [each for each in _challengers(subject, best) if each.clearly_beats(best)]
         if not better:
@@ -200,17 +206,19 @@ def _challengers(subject: Subject, champion: Trial) -> list[Trial]:
     reread = best_reading(champion.hypothesis, champion.outputs, subject.labels)
     if reread.clearly_beats(champion):
         return [reread]
-    rows, screened = wrong[: subject.screened], []
-    for hypothesis in _inputs(subject, champion.hypothesis):
-        with suppress(Exception):  # The network does not take such input.
-            outputs = _outputs(subject, hypothesis.adapter, rows.to(subject.images.device))
-            screened.append(best_reading(hypothesis, outputs, subject.labels[rows]))
-    promising = [each for each in screened if each.accuracy >= ERRORS_SAVED]
-    finalists = sorted(promising, key=lambda trial: trial.brier_score)[:FINALISTS]
-    return [
-        Trial(each.hypothesis, _outputs(subject, each.hypothesis.adapter), subject.labels)
-        for each in finalists
-    ]
+    hypotheses = list(_inputs(subject, champion.hypothesis))
+    # Each round keeps those that mend enough of its errors, so that few meet all the images.
+    rounds: list[Tensor | slice] = [wrong[: subject.screened], wrong, slice(None)]
+    for rows in rounds:
+        trials = []
+        for hypothesis in hypotheses:
+            with suppress(Exception):  # The network does not take such input.
+                outputs = _outputs(subject, hypothesis.adapter, rows)
+                trials.append(best_reading(hypothesis, outputs, subject.labels[rows]))
+        trials.sort(key=lambda trial: trial.brier_score)
+        promising = [each.hypothesis for each in trials if each.accuracy >= ERRORS_SAVED]
+        hypotheses = promising[:FINALISTS]
+    return trials
 
 
 def _readings(subject: Subject, hypothesis: Hypothesis, outputs: Outputs) -> Iterator[Hypothesis]:
