@@ -7,10 +7,14 @@ from types import ModuleType
 from harness_libraries.api import (
     TARGETED,
     UNTARGETED,
+    WRONG_CLASSES,
     Library,
     Row,
+    Square,
+    at_most,
     batch_limit,
     classes,
+    more_values,
     square_images,
 )
 
@@ -22,6 +26,7 @@ NO_GRADIENT = {"gradient": False}
 READS_DATA = {"reads_data": True}
 DECISION_BASED = MINIMAL | NO_GRADIENT | READS_DATA
 NO_NORM = "no L∞, L2, L1 or L0 budget bounds it: "
+SQUARE = Square(tiles_fit=lambda height, width: height - height % 5 <= width, spare=1)
 
 Iterative = partial(Row, step=("eps_step", "max_iter"))
 # Their step starts at twice the budget, as in the papers, and they shrink it themselves.
@@ -31,7 +36,7 @@ Adaptive = partial(
     scaled={"eps_step": lambda task: 2 * task.eps},
     types={"loss_type": ("cross_entropy", "difference_logits_ratio")},
     needs=[classes(3, loss_type="difference_logits_ratio")],
-    runner="on_logits",
+    trusts_one_draw=True,
 )
 Universal = partial(Row, norms=THREE_NORMS, hidden=["batch_size"], runner="universal")
 # The other strategy, CMA-ES, seeds itself from the clock.
@@ -59,6 +64,7 @@ ROWS = {
         hidden=["attacks", "estimator_orig", "parallel_pool_size"],
         needs=[classes(3)],
         runner="ensemble",
+        trusts_one_draw=False,  # Its runner sees to that, for each member.
     ),
     "square": Row(
         "SquareAttack",
@@ -67,7 +73,8 @@ ROWS = {
         UNTARGETED,
         NO_GRADIENT,
         hidden=["adv_criterion", "loss"],
-        needs=[square_images],
+        scaled={"p_init": SQUARE.first_share},
+        needs=[SQUARE.need],
     ),
     "feature-adversaries": Iterative(
         "FeatureAdversariesPyTorch",
@@ -143,12 +150,18 @@ ROWS = {
         L2,
         UNTARGETED,
         MINIMAL,
-        scaled={"nb_grads": lambda task: task.model.classes},
-        types={"epsilon": "non-negative"},
+        scaled={"nb_grads": lambda task: min(task.model.classes, 1 + WRONG_CLASSES)},
+        types={"epsilon": "non-negative", "nb_grads": "2 or more"},
+        runner="deepfool",
         ends_on_boundary=True,
     ),
     "newtonfool": Row(
-        "NewtonFool", "Newton steps on the true class's output", L2, UNTARGETED, MINIMAL
+        "NewtonFool",
+        "Newton steps on the true class's output",
+        L2,
+        UNTARGETED,
+        MINIMAL,
+        needs=[classes(3)],  # It aims at an output of 1 / classes, which with two is no error.
     ),
     "jsma": Row(
         "SaliencyMapMethod",
@@ -156,6 +169,7 @@ ROWS = {
         ("l0",),
         traits=MINIMAL,
         types={"theta": "real", "gamma": "fraction"},
+        needs=[more_values(2)],
         runner="always_targeted",
     ),
     "brendel-bethge": Row(
@@ -175,6 +189,7 @@ ROWS = {
         # Resizing blurs the clean image, and a batch mixes up the coordinates of its images.
         from_suite={"use_resize": lambda _: False, "batch_size": lambda _: 1},
         scaled={"nb_parallel": lambda task: min(128, task.images[0].numel())},
+        needs=[at_most("nb_parallel", math.prod, "the values in an image")],
     ),
     "simba": Row(
         "SimBA",
@@ -183,7 +198,8 @@ ROWS = {
         traits=MINIMAL | NO_GRADIENT,
         hidden=["batch_size"],
         types={"attack": ("dct", "px"), "order": ("random", "diag")},
-        needs=[square_images],
+        scaled={"freq_dim": lambda task: min(4, task.images.shape[-1])},
+        needs=[square_images, at_most("freq_dim", lambda shape: shape[-1], "the images' side")],
         runner="on_probabilities",
     ),
     "boundary": Row(
@@ -210,6 +226,7 @@ ROWS = {
         UNTARGETED,
         MINIMAL | NO_GRADIENT,
         hidden=["eval_perform"],
+        runner="with_three_classes",
         ends_on_boundary=True,
     ),
     "geoda": Row(

@@ -1,8 +1,10 @@
 """Croce and Hein's ensemble under this project's conventions."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -10,10 +12,12 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
+from harness_libraries.api import Square, best_over_draws, centred_tiles_fit, shown, warn
 
 NORM_NAMES = {"linf": "Linf", "l2": "L2", "l1": "L1"}
 # The DLR loss divides by a gap between the top three outputs, or the top four with a target.
 FEWEST_CLASSES = {"apgd-dlr": 3, "apgd-t": 4}
+SQUARE = Square(centred_tiles_fit, cuts_windows=tuple(NORM_NAMES))
 
 
 @attack(
@@ -34,7 +38,7 @@ def autoattack(
 
     version = version or ("rand" if task.model.random else "standard")
     ensemble = AutoAttack(
-        task.model,
+        shown(task),
         norm=NORM_NAMES[task.norm.name],
         eps=task.eps,
         version=version,
@@ -43,12 +47,22 @@ def autoattack(
         seed=int(torch.randint(2**31, (), generator=task.generator, device=task.images.device)),
     )
     _fit_to_classes(ensemble, task.model.classes)
-    with _collected_warnings(ensemble.logger) as warnings:
+    names = ensemble.attacks_to_run
+    if "square" in names and not SQUARE.fit(ensemble.square, task):
+        names.remove("square")
+    task.notes.update(version=version, attacks=names)
+
+    def search(members: list[str], part: Task) -> Tensor:
+        ensemble.attacks_to_run = members
         found: Tensor = ensemble.run_standard_evaluation(
-            task.images, task.labels, batch_size=batch_size
+            part.images, part.labels, batch_size=batch_size
         )[0]
-    task.notes.update(version=version, attacks=ensemble.attacks_to_run, warnings=warnings)
-    return found
+        return found
+
+    with _warnings_noted(ensemble.logger, task), _tracer_restored():
+        if task.model.random:
+            return best_over_draws(task, [partial(search, [name]) for name in names])
+        return search(names, task)
 
 
 def _fit_to_classes(ensemble: Any, classes: int) -> None:
@@ -60,17 +74,27 @@ def _fit_to_classes(ensemble: Any, classes: int) -> None:
 
 
 @contextmanager
-def _collected_warnings(logger: logging.Logger) -> Iterator[list[str]]:
+def _warnings_noted(logger: logging.Logger, task: Task) -> Iterator[None]:
     """They go into the run's record, not across the progress bar."""
-    warnings: list[str] = []
+    task.notes.setdefault("warnings", [])
 
     def collect(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING and record.getMessage() not in warnings:
-            warnings.append(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            warn(task, record.getMessage())
         return False
 
     logger.addFilter(collect)
     try:
-        yield warnings
+        yield
     finally:
         logger.removeFilter(collect)
+
+
+@contextmanager
+def _tracer_restored() -> Iterator[None]:
+    """The library's check for dynamic defenses switches off a debugger or a coverage tool."""
+    tracer = sys.gettrace()
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from harness import Number, Setting, Skip, Task, attack, require
+from harness import Number, Setting, Skip, Task, attack, decide, require
+from harness_libraries.draws import best_over_draws
 from harness_libraries.rows import Library, OptionType, Row
 from harness_libraries.signatures import parameters
 
@@ -24,6 +25,7 @@ RANGES: dict[str, Any] = {
     "positive": Annotated[Number, Field(gt=0)],
     "non-negative": Annotated[Number, Field(ge=0)],
     "fraction": Fraction,
+    "2 or more": Annotated[int, Field(ge=2)],
     "10 or more": Annotated[int, Field(ge=10)],
     "extent": Extent | tuple[Extent, Extent],
     "mapping": dict[str, Any],
@@ -43,7 +45,15 @@ def component(library: Library, name: str) -> Callable[..., Tensor]:
         given = signature.bind(task, **chosen)
         given.apply_defaults()
         arguments = _arguments(library, row, task, signatures[class_name], given.kwargs)
-        found: Tensor = getattr(library.runners(), row.runner)(class_name, task, arguments)
+        runner = getattr(library.runners(), row.runner)
+
+        def search(part: Task) -> Tensor:
+            found: Tensor = runner(class_name, part, arguments)
+            return found
+
+        if row.trusts_one_draw and task.model.random:
+            return best_over_draws(task, [search])
+        found = search(task)
         return _past_the_boundary(task, found) if row.ends_on_boundary else found
 
     def check(setting: Setting) -> None:
@@ -66,7 +76,7 @@ def _options(library: Library, row: Row, defaults: dict[str, Any]) -> Iterator[i
     taken = {*library.from_suite, *library.hidden, *row.from_suite, *row.hidden}
     scaled = {*library.scaled, *row.scaled, *(row.step or ())[:1]} - set(row.defaults)
     types = {**library.types, **row.types}
-    for name, usual in defaults.items():
+    for name, usual in {**defaults, **row.added}.items():
         if name in taken:
             continue
         default = row.defaults.get(name, usual)
@@ -108,7 +118,8 @@ def _arguments(
 
 
 def _past_the_boundary(task: Task, found: Tensor) -> Tensor:
-    """Lengthens a perturbation by a thousandth where only that makes its success certain."""
+    """Lengthens a perturbation by a thousandth where that wins, and its success was in doubt."""
     longer = task.images.lerp(found, 1 + NUDGE).clamp(0, 1)
-    helped = task.confirmed(longer) & ~task.confirmed(found)
+    wins = (decide(task.model.predict(longer)) == task.goals) == task.targeted
+    helped = wins & ~task.confirmed(found)
     return longer.where(helped.view(-1, 1, 1, 1), found)

@@ -1,12 +1,25 @@
 """What library attacks assume about a model or its images, as reasons to skip."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from harness_libraries.rows import Need
 
 if TYPE_CHECKING:
     from harness import Setting
+
+
+def at_most(option: str, limit: Callable[[Sequence[int]], int], words: str) -> Need:
+    """An option, if it is set, that is no larger than `limit` of the images' shape."""
+
+    def need(setting: "Setting") -> str | None:
+        found, most = getattr(setting.options, option), limit(setting.data.shape)
+        if found is None or found <= most:
+            return None
+        return f"{option} of at most {most}, {words}, found {found}"
+
+    return need
 
 
 def channels(count: int) -> Need:
@@ -32,6 +45,14 @@ def fewer_values(most: int) -> Need:
     def need(setting: "Setting") -> str | None:
         found = math.prod(setting.data.shape)
         return f"images of at most {most:,} values, found {found:,}" if found > most else None
+
+    return need
+
+
+def more_values(least: int) -> Need:
+    def need(setting: "Setting") -> str | None:
+        found = math.prod(setting.data.shape)
+        return f"images of at least {least} values, found {found}" if found < least else None
 
     return need
 

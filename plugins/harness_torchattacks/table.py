@@ -2,21 +2,30 @@
 
 from functools import partial
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from harness_libraries.api import (
     UNTARGETED,
+    WRONG_CLASSES,
     Library,
     Row,
+    Square,
+    centred_tiles_fit,
     channels,
     classes,
     fewer_values,
     square_images,
 )
 
+if TYPE_CHECKING:
+    from harness import Setting
+
 BOTH_NORMS = ("linf", "l2")
 MINIMAL = {"kind": "minimal"}
 NO_GRADIENT = {"gradient": False}
 ONE_STEP = {"one_step": True}
+SQUARE = Square(centred_tiles_fit, cuts_windows=("linf",))
+PerClass = partial(Row, goals=UNTARGETED, added={"n_target_classes": WRONG_CLASSES})
 Iterative = partial(Row, step=("alpha", "steps"))
 PatchWise = partial(
     Row, from_suite={"max_epsilon": lambda task: task.eps}, hidden=["momentum", "prob"]
@@ -28,6 +37,15 @@ ElasticNet = partial(
     types={"max_iterations": "10 or more", "beta": "non-negative"},
     runner="elastic_net",
 )
+
+
+def _resizable(setting: "Setting") -> str | None:
+    """A side is drawn between the images' own and that times `resize_rate`."""
+    side, rate = setting.data.shape[-1], setting.options.resize_rate
+    if int(side * rate) not in (0, side):
+        return None
+    return f"a resize_rate that gives another side, found {rate:g} for a side of {side}"
+
 
 ROWS = {
     "fgsm": Row("FGSM", "one step along the gradient's sign", traits=ONE_STEP),
@@ -52,17 +70,24 @@ ROWS = {
         needs=[classes(4, loss="dlr")],
         runner="with_true_labels",
     ),
-    "jitter": Iterative("Jitter", "PGD on noisy, rescaled outputs", runner="with_true_labels"),
+    "jitter": Iterative(
+        "Jitter",
+        "PGD on noisy, rescaled outputs",
+        needs=[classes(3)],  # It divides by the largest logit, which leaves two no margin.
+        runner="with_true_labels",
+    ),
     "mifgsm": Iterative("MIFGSM", "signed steps with momentum"),
     "nifgsm": Iterative("NIFGSM", "signed steps with Nesterov momentum"),
     "sinifgsm": Iterative("SINIFGSM", "NIFGSM over darkened copies"),
     "vmifgsm": Iterative("VMIFGSM", "MIFGSM with variance tuning"),
     "vnifgsm": Iterative("VNIFGSM", "NIFGSM with variance tuning"),
-    "difgsm": Iterative("DIFGSM", "signed steps through random resizing", needs=[square_images]),
+    "difgsm": Iterative(
+        "DIFGSM", "signed steps through random resizing", needs=[square_images, _resizable]
+    ),
     "tifgsm": Iterative(
         "TIFGSM",
         "DIFGSM on blurred gradients",
-        needs=[square_images, channels(3)],
+        needs=[square_images, channels(3), _resizable],
         types={"kernel_name": ("gaussian", "linear", "uniform")},
     ),
     "pifgsm": PatchWise("PIFGSM", "patch-wise steps", goals=UNTARGETED, needs=[channels(3)]),
@@ -74,26 +99,35 @@ ROWS = {
         UNTARGETED,
         types={"loss": ("ce", "dlr")},
         needs=[classes(3, loss="dlr")],
+        trusts_one_draw=True,
     ),
-    "apgdt": Row(
-        "APGDT", "APGD toward each wrong class in turn", BOTH_NORMS, UNTARGETED, needs=[classes(4)]
+    "apgdt": PerClass(
+        "APGDT",
+        "APGD toward the likeliest wrong classes in turn",
+        BOTH_NORMS,
+        needs=[classes(4)],
+        runner="toward_likeliest",
+        trusts_one_draw=True,
     ),
     # Its targeted mode stops at any wrong class, and its L1 mode fails on an unset variable.
-    "fab": Row("FAB", "projections onto the boundary", BOTH_NORMS, UNTARGETED),
+    "fab": PerClass("FAB", "projections onto the boundary", BOTH_NORMS, runner="among_likeliest"),
     "square": Row(
         "Square",
         "random search with square patches",
         BOTH_NORMS,
         traits=NO_GRADIENT,
         types={"loss": ("margin", "ce")},
+        scaled={"p_init": SQUARE.first_share},
+        needs=[SQUARE.need],
     ),
-    "autoattack": Row(
+    "autoattack": PerClass(
         "AutoAttack",
         "an ensemble with 10 steps where the reference takes 100",
         BOTH_NORMS,
-        UNTARGETED,
+        scaled={"version": lambda task: "rand" if task.model.random else "standard"},
         types={"version": ("standard", "plus", "rand")},
-        needs=[classes(3), classes(4, version="standard"), classes(4, version="plus")],
+        needs=[classes(3), *(classes(4, version=each) for each in (None, "standard", "plus"))],
+        runner="ensemble",
     ),
     "spsa": Row(
         "SPSA",
@@ -105,17 +139,19 @@ ROWS = {
     "cw": Row(
         "CW", "Carlini and Wagner with one fixed c", ("l2",), traits=MINIMAL, runner="above_zero"
     ),
-    "deepfool": Row(
+    "deepfool": PerClass(
         "DeepFool",
         "steps to the nearest linearised boundary",
         ("l2",),
-        UNTARGETED,
-        MINIMAL,
+        traits=MINIMAL,
+        runner="linearised",
         ends_on_boundary=True,
     ),
     "eaden": ElasticNet("EADEN", "elastic net, keeping the least mix of L1 and L2"),
     "eadl1": ElasticNet("EADL1", "elastic net, keeping the least L1", norms=("l1",)),
-    "sparsefool": Row("SparseFool", "DeepFool made sparse", ("l0", "l1"), UNTARGETED, MINIMAL),
+    "sparsefool": PerClass(
+        "SparseFool", "DeepFool made sparse", ("l0", "l1"), traits=MINIMAL, runner="linearised"
+    ),
     "jsma": Row(
         "JSMA",
         "saturates the most salient pairs of values",

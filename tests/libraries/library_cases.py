@@ -13,9 +13,42 @@ from harness.attacks.traits import reason_to_skip
 from harness.components.configured import configure
 from harness.components.options import Context
 from harness.components.registry import Registry
+from harness_art.table import ART
+from harness_torchattacks.table import TORCHATTACKS
 
 BUDGETS = {"linf": 0.3, "l2": 3.0, "l1": 20.0, "l0": 10.0}
 SEED = 7
+ROWS = {
+    f"{library.module}.{name}": row
+    for library in (ART, TORCHATTACKS)
+    for name, row in library.rows.items()
+    if not row.unavailable
+}
+# Cheaper than the defaults, and enough for four small images.
+OPTIONS = {
+    "art.acg": {"max_iter": 20, "nb_random_init": 1},
+    "art.apgd": {"max_iter": 20, "nb_random_init": 1},
+    "art.boundary": {"max_iter": 10},
+    "art.cw": {"binary_search_steps": 2, "initial_const": 10},
+    "art.cw-l0": {"max_iter": 5, "binary_search_steps": 2, "initial_const": 10},
+    "art.cw-linf": {"learning_rate": 0.2, "initial_const": 10},
+    "art.elasticnet": {"max_iter": 20, "binary_search_steps": 2, "initial_const": 1},
+    "art.geoda": {"max_iter": 500},
+    "art.hopskipjump": {"max_iter": 3, "max_eval": 100},
+    "art.pixel": {"max_iter": 8},
+    "art.reacg": {"max_iter": 20, "nb_random_init": 1},
+    "art.signopt": {"max_iter": 2, "k": 20, "num_trial": 10},
+    "art.simba": {"max_iter": 300},
+    "art.square": {"max_iter": 30},
+    "art.threshold": {"max_iter": 2},
+    "art.universal": {"max_iter": 2, "attacker": "bim", "attacker_params": {"max_iter": 8}},
+    "art.vat": {"max_iter": 1},
+    "art.zoo": {"max_iter": 10, "learning_rate": 0.1, "initial_const": 10, "nb_parallel": 32},
+    "torchattacks.cw": {"c": 100, "lr": 0.2},
+    "torchattacks.eaden": {"binary_search_steps": 2, "initial_const": 1},
+    "torchattacks.eadl1": {"binary_search_steps": 2, "initial_const": 1},
+    "torchattacks.square": {"n_queries": 300},
+}
 
 
 @cache
