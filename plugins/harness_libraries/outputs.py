@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from harness import Task, are_probabilities
-from harness_libraries.rows import Form, warn
+from harness_libraries.rows import Form, batch_limit, warn
 
 Conversion = Callable[[Tensor], Tensor]
-SAMPLE = 16
+SAMPLE = 8
 LEAST_PROBABILITY = 1e-37
 # How far below the top output a class of probability 0 is put.
 IMPOSSIBLE = 100
@@ -43,7 +43,7 @@ def shown(task: Task, form: Form, classes: Tensor | None) -> View:
 def _conversions(task: Task, form: Form) -> list[Conversion]:
     if form == "unchanged":
         return []
-    sample = task.model.predict(task.images[:SAMPLE])
+    sample = task.model.predict(task.images[: min(SAMPLE, batch_limit(task))])
     if form == "probabilities":
         return [] if are_probabilities(sample) else [nn.Softmax(1)]
     shift = _centred if form == "logits" else _above_zero

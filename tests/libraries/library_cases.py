@@ -51,6 +51,15 @@ OPTIONS = {
 }
 
 
+class Applied(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, outputs):
+        return self.function(outputs)
+
+
 @cache
 def digits(classes=10, channels=3, width=8):
     """A network, with its images and labels. Classes past the tenth are transposed digits."""
