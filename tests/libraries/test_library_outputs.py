@@ -30,7 +30,7 @@ LOSSES = [
     ("torchattacks.upgd", {"loss": "margin"}),
 ]
 QUICKER = {
-    **dict.fromkeys(("art.bim", "art.pgd", "art.mim"), {"max_iter": 10}),
+    **{key: {"max_iter": 10} for key in ("art.bim", "art.pgd", "art.mim")},
     "art.deepfool": {"max_iter": 20},
     "art.pixel": {"max_iter": 2},
     "art.threshold": {"max_iter": 1},

@@ -18,8 +18,8 @@ pyautoattack = pytest.importorskip("pyautoattack")
 
 SHAPES = [(1, 1, 1), (3, 3, 3), (1, 1, 9), (3, 9, 1), (4, 5, 5), (3, 6, 17), (1, 12, 12)]
 FEW_STEPS = {
-    **dict.fromkeys(("art.bim", "art.pgd", "art.mim", "art.newtonfool"), {"max_iter": 3}),
-    **dict.fromkeys(("art.pixel", "art.threshold", "art.simba", "art.cw-linf"), {"max_iter": 1}),
+    **{key: {"max_iter": 3} for key in ("art.bim", "art.pgd", "art.mim", "art.newtonfool")},
+    **{key: {"max_iter": 1} for key in ("art.pixel", "art.threshold", "art.simba", "art.cw-linf")},
     "art.zoo": {"max_iter": 2, "nb_parallel": None},
     "torchattacks.square": {"n_queries": 20},
 }

@@ -129,7 +129,7 @@ def test_a_loss_that_reads_label_and_target_gets_both():
         ("torchattacks.apgdt", {"classes": 3}, {}, "at least 4 classes"),
         ("torchattacks.apgd", {"classes": 2}, {"loss": "dlr"}, "at least 3 classes"),
         ("art.autoattack", {"classes": 2}, {}, "at least 3 classes"),
-        ("art.simba", {"width": 4}, {}, "square images, found 8×4"),
+        ("torchattacks.difgsm", {"width": 4}, {}, "square images, found 8×4"),
     ],
 )
 def test_an_attack_is_skipped_where_its_assumptions_fail(name, shape, options, reason):
