@@ -104,7 +104,8 @@ def _race(task: Task, points: Tensor) -> Tensor:
     images = torch.arange(points.shape[1], device=points.device)
     totals, draws = points.new_zeros(points.shape[:2]), FIRST_DRAWS
     while len(points) > 1:
-        totals += torch.stack([sum(_score(task, each) for _ in range(draws)) for each in points])
+        for _ in range(draws):
+            totals += torch.stack([_score(task, each) for each in points])
         totals, better = totals.topk(len(points) // 2, dim=0)
         points, draws = points[better, images], 2 * draws
     return points[0]
