@@ -33,7 +33,6 @@ QUICKER = {
     **{key: {"max_iter": 10} for key in ("art.bim", "art.pgd", "art.mim")},
     "art.deepfool": {"max_iter": 20},
     "art.pixel": {"max_iter": 2},
-    "art.threshold": {"max_iter": 1},
     "art.simba": {"max_iter": 40, "epsilon": 1},
     "art.zoo": {"max_iter": 5, "learning_rate": 0.3},
 }
