@@ -8,9 +8,10 @@ from harness.components.configured import Configured, configure
 from harness.components.options import Context
 from harness.components.registry import Component, Registry
 from harness.errors import describe
-from harness.output.publishing import staging
+from harness.output.publishing import add_to_run, staging
 from harness.output.results import Results
 from harness.output.sections import Section
+from harness.output.swapping import run_stamp
 
 logger = logging.getLogger("harness")
 
@@ -41,18 +42,16 @@ def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
 
     No code that the folder names is run, so reports from a suite's local plugins are left out.
     """
-    results, registry = Results.open(folder), Registry(plugins)
+    folder, registry = Path(folder), Registry(plugins)
     installed = {component.name for component in registry.components("reports")}
-    reports = [
-        configure("reports", entry, Context(registry))
-        for entry in results.record["suite"]["reports"].values()
-        if entry["use"] in installed
-    ]
-    with staging(results.folder) as scratch:
-        render(results, reports, registry, scratch)
-        written = [each for each in sorted(scratch.rglob("*")) if each.is_file()]
-        paths = [results.folder / each.relative_to(scratch) for each in written]
-        for source, path in zip(written, paths, strict=True):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(path)
-    return paths
+    while True:  # Again, if another run took the folder meanwhile.
+        stamp, results = run_stamp(folder), Results.open(folder)
+        reports = [
+            configure("reports", entry, Context(registry))
+            for entry in results.record["suite"]["reports"].values()
+            if entry["use"] in installed
+        ]
+        with staging(folder) as scratch:
+            render(results, reports, registry, scratch)
+            if (paths := add_to_run(scratch, folder, stamp)) is not None:
+                return paths

@@ -1,6 +1,7 @@
 """What a run produced. Reading it needs no model and no torch."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from numpy.typing import NDArray
 
 from harness.errors import InputError
 from harness.output.migrations import migrated
+from harness.output.stored_images import copied_images
+from harness.output.swapping import RECORD, finish_abandoned_swap, open_in_run, run_stamp
 
 FORMAT_VERSION = 2
 WORST_CASE = "worst-case"
@@ -39,20 +43,37 @@ class Results:
 
     @classmethod
     def open(cls, folder: str | Path) -> "Results":
+        """The run that is in the folder now. It keeps its images when a later run replaces it."""
         folder = Path(folder)
+        finish_abandoned_swap(folder)
+        while True:  # Again, if another run took the folder meanwhile.
+            stamp = run_stamp(folder)
+            try:
+                results = cls._read(folder)
+            except InputError:
+                if run_stamp(folder) == stamp:
+                    raise
+            else:
+                if run_stamp(folder) == stamp:
+                    return results
+
+    @classmethod
+    def _read(cls, folder: Path) -> "Results":
         try:
-            record = json.loads((folder / "run.json").read_bytes())
+            with open_in_run(folder, RECORD) as file:
+                record = json.load(file)
             require_known_format(record["format_version"], folder)
-            tables = {
-                name: pd.read_parquet(folder / STORED / f"{name}.parquet")
-                for name in record["tables"]
-            }
+            tables = {name: _read_table(folder, name) for name in record["tables"]}
+            trials = [f"trial-{place}" for place in range(len(record["trials"]))]
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} is not the whole output folder of a run: {error}") from None
         tables = migrated(record, tables)
-        return cls(record, tables, lambda name: _mapped(folder / STORED / f"{name}.npy"), folder)
+        read_images = copied_images(
+            ["clean", *trials], lambda name: open_in_run(folder, f"{STORED}/{name}.npy")
+        )
+        return cls(record, tables, read_images, folder)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]
@@ -107,9 +128,9 @@ def require_known_format(version: int, folder: Path) -> None:
         )
 
 
-def _mapped(path: Path) -> NDArray[np.float32]:
-    try:
-        images: NDArray[np.float32] = np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"the run's stored images cannot be read: {error}") from None
-    return images
+def _read_table(folder: Path, name: str) -> pd.DataFrame:
+    with open_in_run(folder, f"{STORED}/{name}.parquet") as file:
+        content = pyarrow.allocate_buffer(os.fstat(file.fileno()).st_size)
+        file.readinto(content)
+    # Arrow's threads can abort the process at its exit if they hold anything of Python's.
+    return pd.read_parquet(pyarrow.BufferReader(content))
