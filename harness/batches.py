@@ -1,5 +1,6 @@
 """Work in batches that shrink when memory runs out."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -7,6 +8,24 @@ import torch
 from torch import Tensor
 
 Result = TypeVar("Result")
+
+# Most libraries say that memory ran out only in the text of a general error.
+OUT_OF_MEMORY = re.compile(
+    "|".join(
+        (
+            r"out[ _]?of[ _]?memory",  # CUDA, ROCm, MPS and Metal
+            r"_ALLOC(ATION)?_FAILED|StatusAllocFailed",  # cuBLAS, cuDNN, cuFFT, cuSOLVER, MIOpen
+            # cuDNN, when no algorithm's workspace fits
+            r"unable to find (a valid cuDNN algorithm|an engine to execute)",
+            r"Invalid buffer size",  # MPS, for one tensor that is too large
+            r"could not create a (primitive|memory|memory object)$",  # oneDNN
+            r"not enough memory|(can't|cannot|could not) allocate memory(?! on the)",  # The CPU
+            r"bad[_ ]alloc",  # C++
+            r"Failed to allocate memory|Available memory of \d+ is smaller",  # ONNX Runtime
+        )
+    ),
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def in_batches(work: Callable[[Tensor], Result], items: Tensor, size: int) -> list[Result]:
@@ -18,13 +37,14 @@ def in_batches(work: Callable[[Tensor], Result], items: Tensor, size: int) -> li
         try:
             results.append(work(batch))
             start += size
-        except (MemoryError, RuntimeError) as error:
+        except Exception as error:
             if len(batch) <= 1 or not is_out_of_memory(error):
                 raise
             size = len(batch) // 2
     return results
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    worded = "out of memory" in str(error) or "can't allocate memory" in str(error)
-    return worded or isinstance(error, MemoryError | torch.OutOfMemoryError)
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or OUT_OF_MEMORY.search(str(error)):
+        return True
+    return error.__cause__ is not None and is_out_of_memory(error.__cause__)

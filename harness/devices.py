@@ -1,27 +1,63 @@
 """Fixed rules for what suits a device. Nothing here looks at a clock."""
 
+import logging
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from harness.errors import InputError, unknown
+from harness.precision import full_precision
+from harness.recurrent import differentiable_rnns
 
 # On a CPU the largest activation of a batch should stay in cache; on a GPU, only in memory.
 ACTIVATION_BYTES = {"cpu": 2**22, "cuda": 2**28}
+REPEATABLE_CUDNN = {"enabled": True, "benchmark": False, "deterministic": True}
+
+logger = logging.getLogger("harness")
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    """`auto` is CUDA, then Apple's MPS, then the CPU."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cuda"] * bool(present) + present + ["mps"] * torch.backends.mps.is_available()
-    present.append("cpu")
-    if name not in ("auto", *present):
-        raise InputError(unknown("or absent device", name, ["auto", *present]))
-    return torch.device(present[0] if name == "auto" else name)
+def choose_device(name: str = "auto", turn: int | None = None) -> torch.device:
+    """`auto` is the first that works of CUDA, Apple's MPS and the CPU.
+
+    Processes that share a machine's GPUs give their `turn`, and each starts at another.
+    """
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    mps = ["mps"] * torch.backends.mps.is_available()
+    valid = ["auto", *["cuda"] * bool(gpus), *gpus, *mps, "cpu"]
+    if name not in valid:
+        raise InputError(unknown("or absent device", name, valid))
+    own_gpu = gpus[turn % len(gpus)] if gpus and turn is not None else "cuda"
+    if name != "auto":
+        name = own_gpu if name == "cuda" else name
+        if fault := _fault_of(name):
+            raise InputError(
+                f"torch {torch.__version__} cannot use the device '{name}': {fault}. "
+                "Install a build of torch that suits it and its driver, or give --device cpu"
+            )
+        return torch.device(name)
+    faults: dict[str, str] = {}
+    for each in dict.fromkeys([*[own_gpu] * bool(gpus), *gpus, *mps, "cpu"]):
+        if not (fault := _fault_of(each)):
+            break
+        faults.setdefault(fault, each)
+    for fault, unusable in faults.items():
+        logger.warning(
+            "Using %s, as torch %s cannot use %s: %s", each, torch.__version__, unusable, fault
+        )
+    return torch.device(each)
+
+
+def _fault_of(name: str) -> str | None:
+    """Runs a kernel, since torch also lists GPUs that its build or the driver does not support."""
+    try:
+        torch.ones(1, device=name).add(1).item()
+    except Exception as error:
+        return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return None
 
 
 def wait_for(device: torch.device) -> None:
@@ -74,26 +110,31 @@ def hardware(device: torch.device) -> dict[str, Any]:
 def repeatable_float32(device: torch.device) -> Iterator[None]:
     """Turns off TF32 and the choice of kernels by stopwatch, which GPUs use by default.
 
-    Also leaves any autocast or inference mode that the caller is in.
+    Also leaves any autocast or inference mode that the caller is in, and lets gradients through
+    cuDNN's recurrent layers. Afterwards every flag is as it was.
     """
-    precision, caching = torch.get_float32_matmul_precision(), torch.is_autocast_cache_enabled()
-    casting = {kind: torch.is_autocast_enabled(kind) for kind in ("cpu", "cuda")}
-    torch.set_float32_matmul_precision("highest")
+    with ExitStack() as undo:
+        undo.enter_context(full_precision())
+        # Not by `cudnn.flags`, which fails once the user has set an `fp32_precision`.
+        for flag, value in REPEATABLE_CUDNN.items():
+            undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
+            setattr(torch.backends.cudnn, flag, value)
+        _leave_autocast(undo)
+        undo.enter_context(torch.inference_mode(False))
+        if device.type == "cuda":
+            # So that a bare `.cuda()` in a model or a library means this device.
+            undo.enter_context(torch.cuda.device(device))
+            undo.enter_context(differentiable_rnns())
+        yield
+
+
+def _leave_autocast(undo: ExitStack) -> None:
     # Inside any autocast block, even a disabled one, torch never clears its cache of cast weights,
     # and training would use its first weights for ever. So no such block is opened here.
+    casting = {kind: torch.is_autocast_enabled(kind) for kind in ("cpu", "cuda")}
+    caching = torch.is_autocast_cache_enabled()
+    undo.callback(torch.set_autocast_cache_enabled, caching)
     torch.set_autocast_cache_enabled(caching and not any(casting.values()))
-    for kind in casting:
+    for kind, enabled in casting.items():
+        undo.callback(torch.set_autocast_enabled, kind, enabled)
         torch.set_autocast_enabled(kind, False)
-    try:
-        with (
-            torch.backends.cudnn.flags(True, False, deterministic=True, allow_tf32=False),
-            torch.inference_mode(False),
-            # So that a bare `.cuda()` in a model or a library means this device.
-            torch.cuda.device(device if device.type == "cuda" else -1),
-        ):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(precision)
-        torch.set_autocast_cache_enabled(caching)
-        for kind, enabled in casting.items():
-            torch.set_autocast_enabled(kind, enabled)
