@@ -8,10 +8,10 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from distributed import KilledWorker
@@ -19,11 +19,13 @@ from distributed import KilledWorker
 from harness.components.local_code import local_sources
 from harness.errors import InputError, describe
 from harness.execution import worker
+from harness.execution.backlog import JOB_PREFIX, Backlog
 from harness.execution.connection import local_client, remote_client
 from harness.execution.endings import Ending
+from harness.execution.identity import Identity
 from harness.execution.packing import packed, send_local_code_by_value
 from harness.models.lineup import Contender
-from harness.planning.units import AttackUnit, Unit, core_digest
+from harness.planning.units import AttackUnit, Unit
 
 # While this many jobs in a row took less than this, each worker has its next one waiting.
 RECENT_JOBS, SHORT_JOB_SECONDS = 16, 1
@@ -49,11 +51,13 @@ class Cluster:
         self._workers, self._device, self._time_limit = workers, device, time_limit
         self._resources, self._is_local, self._has_workers = resources, not scheduler, True
         self._client: Any = resources.enter_context(remote_client(scheduler)) if scheduler else None
-        self._identity = self._identify_workers() if scheduler else worker.identify(device)
+        self._main = Identity.of_this_process("")  # The workers' device need not be ours.
+        workers_own = self._identify_workers() if scheduler else worker.identify(device)
+        self._label = workers_own.label(self._main)
         self._models: dict[Contender, bytes] = {}
 
     def take_on(self, models: Iterable[Contender]) -> dict[Contender, str]:
-        """The models that can be sent, each with the kind of device that will attack it."""
+        """The models that can be sent, each with the device and libraries that will attack it."""
         send_local_code_by_value()
         for model in models:
             try:
@@ -61,7 +65,7 @@ class Cluster:
             except Exception as error:
                 reason = describe(error).partition("\n")[0]
                 logger.warning("'%s' cannot be sent, and is attacked here: %s", model.name, reason)
-        return dict.fromkeys(self._models, self._identity.device_kind)
+        return dict.fromkeys(self._models, self._label)
 
     def __call__(self, jobs: list[AttackJob]) -> Iterator[tuple[Unit, Ending]]:
         if self._is_local:
@@ -78,24 +82,32 @@ class Cluster:
             ((job, future),) = self._completed([suspect])
             yield from zip(job, _endings(future, len(job)), strict=True)
 
-    def _identify_workers(self) -> worker.Identity:
-        self._count_workers()
+    def _identify_workers(self) -> Identity:
+        """By a task, for which an adaptive cluster starts its first worker."""
+        self._threads_of_workers()
         try:
-            identity = self._client.submit(worker.identify, self._device, pure=False).result()
+            identity: Identity = self._client.submit(
+                worker.identify, self._device, pure=False
+            ).result()
         except Exception as error:
-            raise InputError(f"the workers cannot run attacks: {describe(error)}") from error
-        if identity.code != core_digest():
-            raise InputError("the workers have other releases of adversarial-harness or of torch")
-        return cast(worker.Identity, identity)
+            raise InputError(
+                f"the workers cannot run attacks: {describe(error)}. "
+                "They need this release of adversarial-harness, and the run's device"
+            ) from error
+        if conflicts := identity.conflicts(self._main):
+            raise InputError(
+                f"the workers have {', and '.join(conflicts)}. Install the same releases on both"
+            )
+        return identity
 
-    def _count_workers(self) -> int:
+    def _threads_of_workers(self) -> list[int]:
         if self._client.status != "running":
             raise ConnectionError("the scheduler is gone. The same command goes on from here")
-        count = len(self._client.nthreads())
-        if self._has_workers and not (count or self._is_local):
+        threads = list(self._client.nthreads().values())
+        if self._has_workers and not (threads or self._is_local):
             logger.warning("The cluster has no workers. Waiting for one")
-        self._has_workers = count > 0
-        return count
+        self._has_workers = bool(threads)
+        return threads
 
     def _send_supplies(self, jobs: list[AttackJob]) -> None:
         pickled = {job[0].model.fingerprint: self._models[job[0].model] for job in jobs}
@@ -122,20 +134,23 @@ class Cluster:
         waiting, running = deque(jobs), dict[Any, tuple[AttackJob, float]]()
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         durations = deque([math.inf], RECENT_JOBS)
-        while waiting or running:
-            per_worker = 2 if max(durations) < SHORT_JOB_SECONDS else 1
-            room = per_worker * max(1, self._count_workers())
-            while waiting and len(running) < room:
-                future = self._submit(job := waiting.popleft())
-                running[future] = job, time.monotonic()
-                future.add_done_callback(finished.put)
-            try:
-                future = finished.get(timeout=SECONDS_BETWEEN_LOOKS)
-            except queue.Empty:
-                continue
-            job, start = running.pop(future)
-            durations.append(time.monotonic() - start)
-            yield job, future
+        with closing(Backlog(self._client)) as backlog:
+            while waiting or running:
+                per_worker = 2 if max(durations) < SHORT_JOB_SECONDS else 1
+                threads = self._threads_of_workers()
+                while waiting and len(running) < per_worker * max(1, len(threads)):
+                    future = self._submit(job := waiting.popleft())
+                    running[future] = job, time.monotonic()
+                    future.add_done_callback(finished.put)
+                if not self._is_local:
+                    backlog.show(len(waiting), threads)
+                try:
+                    future = finished.get(timeout=SECONDS_BETWEEN_LOOKS)
+                except queue.Empty:
+                    continue
+                job, start = running.pop(future)
+                durations.append(time.monotonic() - start)
+                yield job, future
 
     def _submit(self, job: AttackJob) -> Any:
         order = worker.Order(
@@ -144,14 +159,15 @@ class Cluster:
             keeps_images=[unit.keeps_images for unit in job],
             model=job[0].model.fingerprint,
             data=DATA if job[0].traits.reads_data else None,
-            identity=self._identity,
+            main=self._main,
+            label=self._label,
             time_limit=self._time_limit,
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # It is a chunk of images.
             # As one value, since Dask would search the arguments for its own kinds of object.
             task = partial(worker.carry_out, self._supplies, order)
-            return self._client.submit(task, key=f"attack-{uuid.uuid4().hex}")
+            return self._client.submit(task, key=f"{JOB_PREFIX}-{uuid.uuid4().hex}")
 
 
 def _endings(future: Any, count: int) -> list[Ending]:

@@ -8,7 +8,8 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
@@ -18,9 +19,9 @@ from harness.attacks.attempts import Attempt, Outcome
 from harness.devices import batch_size, choose_device, kind_of, repeatable_float32
 from harness.execution.deadline import interrupt
 from harness.execution.endings import Ending, endings_of, too_late
+from harness.execution.identity import Identity
 from harness.execution.packing import importable
 from harness.models.classifier import Classifier
-from harness.planning.units import core_digest
 
 # How long an attack gets to stop, and then the run to fetch the news, before the process ends.
 GRACE_SECONDS = 5
@@ -31,16 +32,9 @@ _turn = threading.Lock()
 _parsing = threading.Lock()
 
 
-class Identity(NamedTuple):
-    """What a worker computes with. Results are cached under it, so all must agree."""
-
-    device_kind: str
-    code: str
-
-
 def identify(device: str) -> Identity:
     with _parsing:
-        return Identity(kind_of(choose_device(device)), core_digest())
+        return Identity.of_this_process(kind_of(choose_device(device)))
 
 
 class Supplies(WorkerPlugin):
@@ -55,7 +49,12 @@ class Supplies(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self.threads = self._threads or worker.state.nthreads
-        self.device = own_device(choose_device(self._device_name), str(worker.name))
+        self._worker_name = str(worker.name)
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Not in `setup`, where starting a GPU would hold up the worker's heartbeat."""
+        return own_device(self._device_name, self._worker_name)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._opened:
@@ -64,12 +63,10 @@ class Supplies(WorkerPlugin):
         return self._opened[key]
 
 
-def own_device(device: torch.device, worker_name: str) -> torch.device:
+def own_device(device: str, worker_name: str) -> torch.device:
     """The workers of a node, which Dask numbers in their names, take its GPUs in turn."""
-    if device != torch.device("cuda"):
-        return device
     number = re.search(r"(?:^|-)(\d+)$", worker_name)
-    return torch.device("cuda", int(number[1] if number else 0) % torch.cuda.device_count())
+    return choose_device(device, turn=int(number[1]) if number else 0)
 
 
 def _moved(model: Classifier, device: torch.device) -> Classifier:
@@ -83,14 +80,15 @@ def _moved(model: Classifier, device: torch.device) -> Classifier:
 
 @dataclass(frozen=True)
 class Order:
-    """One job. `model` and `data` are keys of the supplies."""
+    """One job. `model` and `data` are keys of the supplies, and `label` is in the units' keys."""
 
     pickled_attempt: bytes
     budgets: list[float]
     keeps_images: list[bool]
     model: str
     data: str | None
-    identity: Identity
+    main: Identity
+    label: str
     time_limit: float
 
 
@@ -98,8 +96,13 @@ def carry_out(supplies_name: str, order: Order) -> list[Ending]:
     """The attack runs in a thread of its own, which this one watches."""
     worker: Any = get_worker()
     supplies: Supplies = worker.plugins[supplies_name]
-    if identify(str(supplies.device)) != order.identity:
-        raise RuntimeError(f"the worker {worker.name} has another device or release than the rest")
+    identity = identify(str(supplies.device))
+    if conflicts := identity.conflicts(order.main):
+        raise RuntimeError(f"the worker {worker.name} has {', and '.join(conflicts)}")
+    if (label := identity.label(order.main)) != order.label:
+        raise RuntimeError(
+            f"the worker {worker.name} has {label} where the first had {order.label}"
+        )
     endings: list[Ending] = []
 
     def run() -> None:

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import distributed
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -18,7 +19,8 @@ import torch
 
 import harness
 from faulty_project import assert_only_one_unit_failed, wait_until
-from harness.execution.worker import own_device
+from harness.execution.identity import Identity
+from harness.execution.worker import identify
 from harness.planning.units import AttackUnit
 from toys import linear, suite
 
@@ -209,8 +211,77 @@ def test_a_lost_scheduler_ends_the_run(project, cluster):
     project.assert_undisturbed(project.run())
 
 
-def test_workers_take_the_gpus_in_turn(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    names = "0", "1", "2", "SLURMCluster-4-1", "tcp://node:4001"
-    assert [own_device(torch.device("cuda"), name).index for name in names] == [0, 1, 0, 1, 0]
-    assert own_device(torch.device("cuda:1"), "0").index == 1
+SLOW = """
+import time
+import harness
+
+def slow(task):
+    time.sleep(1)
+    return task.images
+
+@harness.hookimpl
+def harness_attacks():
+    return {"slow": slow}
+"""
+
+
+def test_an_adaptive_cluster_grows_from_no_workers(run, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW)
+    budgets = [step / 100 for step in range(1, 11)]
+    written = suite(["slow"], eps=budgets, plugins=[str(tmp_path / "slow.py")])
+    loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Workers of several threads, which Dask believes can run as many jobs at once.
+    with distributed.LocalCluster(0, threads_per_worker=4, processes=False, **loopback) as cluster:
+        cluster.adapt(minimum=0, maximum=3, interval="100ms", target_duration="2s")
+        sizes, watching = [], threading.Event()
+
+        def watch():
+            while not watching.wait(0.05):
+                workers = list(cluster.scheduler.workers.values())
+                sizes.append([len(each.processing) for each in workers])
+
+        threading.Thread(target=watch, daemon=True).start()
+        threads = torch.get_num_threads()
+        try:
+            results = run(written, scheduler=cluster.scheduler_address)
+            wait_until(lambda: not (cluster.scheduler.tasks or cluster.scheduler.workers), 30)
+        finally:
+            watching.set()
+            torch.set_num_threads(threads)
+    assert results.exit_status == 0
+    assert [1, 1, 1] in sizes
+    assert max(count for each in sizes for count in each) == 1
+
+
+def test_workers_may_have_another_build_but_not_another_release(project, cluster):
+    address, _ = cluster
+    release = torch.__version__.partition("+")[0]
+    with distributed.Client(address, set_as_default=False) as client:
+        client.submit(identify, "cpu").result()  # Torch reads its version as it is imported.
+
+        def give_workers(name, version):
+            client.run(exec, f"import {name}; {name}.__version__ = '{version}'")
+
+        give_workers("torch", f"{release}+other")
+        results = project.run(scheduler=address)
+        project.assert_undisturbed(results)
+        assert f"(torch {release}+other)" in results.record["hardware"]["attack_device"]
+        assert project.run(scheduler=address).record["units"]["computed"] == 0
+        give_workers("torch", torch.__version__)
+        assert project.run(scheduler=address).record["units"]["computed"] >= 18
+        assert project.run().record["units"]["computed"] == 0
+        give_workers("numpy", "1.25.2")
+        with pytest.raises(harness.InputError, match=f"numpy 1.25.2 where .* {np.__version__}"):
+            project.run(scheduler=address)
+
+
+def test_what_tells_workers_apart():
+    main = Identity("cpu", "code", {"torch": "2.6.0+cpu", "numpy": "2.0.0", "timm": "1.0.3"})
+    without_timm = Identity("H100", "code", {"torch": "2.6.0+cu124", "numpy": "2.0.0"})
+    assert without_timm.conflicts(main) == []
+    assert without_timm.label(main) == "H100 (torch 2.6.0+cu124)"
+    other_timm = main._replace(versions=main.versions | {"timm": "1.0.9"})
+    assert (other_timm.conflicts(main), other_timm.label(main)) == ([], "cpu (timm 1.0.9)")
+    assert main._replace(code="edited").conflicts(main) == [
+        "other code of adversarial-harness than the run"
+    ]
