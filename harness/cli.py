@@ -4,21 +4,32 @@ import gc
 import importlib
 import json
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import harness
 from harness.authoring.scaffolding import new_plugin, new_suite
 from harness.components.registry import KINDS, Registry
 from harness.errors import InputError, describe
 from harness.storage.cache import describe_cache, prune
+from harness.streams import accepting_any_text
 from harness.suite.shipped import shipped_suites
 
+
+class _Commands(TyperGroup):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        with accepting_any_text(sys.stdout, sys.stderr):
+            return super().main(*arguments, **keywords)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="How robust are these image classifiers, and can you believe the number?",
     no_args_is_help=True,
     add_completion=False,
@@ -38,6 +49,11 @@ Scheduler = Annotated[
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of every failure.")]
 
 
+def _echo(text: str, *, err: bool = False, **style: Any) -> None:
+    """Names the stream, or Typer would write UTF-8 to one that is meant to be ASCII."""
+    typer.secho(text, file=sys.stderr if err else sys.stdout, **style)
+
+
 @contextmanager
 def _exit_statuses(debug: bool) -> Iterator[None]:
     logger = logging.getLogger("harness")
@@ -48,14 +64,14 @@ def _exit_statuses(debug: bool) -> Iterator[None]:
         yield
     except InputError as error:
         logger.debug("Bad input", exc_info=True)
-        typer.echo(str(error), err=True)
+        _echo(str(error), err=True)
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
-        typer.echo("Interrupted. The same command, without --fresh, goes on from here.", err=True)
+        _echo("Interrupted. The same command, without --fresh, goes on from here.", err=True)
         raise typer.Exit(130) from None
     except Exception as error:
         logger.debug("The program failed", exc_info=True)
-        typer.echo(f"Failed: {describe(error)} (--debug shows the traceback)", err=True)
+        _echo(f"Failed: {describe(error)} (--debug shows the traceback)", err=True)
         raise typer.Exit(3) from None
 
 
@@ -114,7 +130,7 @@ def check(
         forecast = harness.check(
             suite, overrides=settings or (), device=device, scheduler=scheduler
         )
-    typer.echo(f"No problems in {suite}.\n{forecast}")
+    _echo(f"No problems in {suite}.\n{forecast}")
 
 
 @app.command("list")
@@ -127,16 +143,16 @@ def list_components(
         if name:
             from harness.authoring.schema import describe_component
 
-            typer.echo(describe_component(registry, name))
+            _echo(describe_component(registry, name))
             return
         for kind in KINDS:
-            typer.secho(kind, bold=True)
+            _echo(kind, bold=True)
             for each in registry.components(kind):
-                typer.echo(f"  {each.name:<24} {each.plugin:<15} {each.summary}")
-        typer.secho("suites", bold=True)
-        typer.echo("".join(f"  {name}\n" for name in shipped_suites()), nl=False)
+                _echo(f"  {each.name:<24} {each.plugin:<15} {each.summary}")
+        _echo("suites", bold=True)
+        _echo("".join(f"  {name}\n" for name in shipped_suites()), nl=False)
         for plugin, reason in registry.broken.items():
-            typer.echo(f"The plugin '{plugin}' failed to load: {reason}", err=True)
+            _echo(f"The plugin '{plugin}' failed to load: {reason}", err=True)
 
 
 @app.command()
@@ -147,7 +163,7 @@ def report(
     """Write a run's reports again from its stored results."""
     with _exit_statuses(debug):
         for path in harness.report(folder):
-            typer.echo(f"Report: {path.resolve()}")
+            _echo(f"Report: {path.resolve()}")
 
 
 @app.command()
@@ -159,7 +175,7 @@ def diff(
     """Compare two runs image by image. Exits 1 on a significant drop."""
     with _exit_statuses(debug):
         difference = harness.diff(before, after)
-    typer.echo(difference.text)
+    _echo(difference.text)
     raise typer.Exit(difference.exit_status)
 
 
@@ -169,7 +185,7 @@ def schema() -> None:
     with _exit_statuses(debug=False):
         from harness.authoring.schema import suite_schema
 
-        typer.echo(json.dumps(suite_schema(Registry()), indent=1))
+        _echo(json.dumps(suite_schema(Registry()), indent=1))
 
 
 new = typer.Typer(help="Write a starting point.", no_args_is_help=True, rich_markup_mode=None)
@@ -181,14 +197,14 @@ def write_plugin(name: Annotated[Path, typer.Argument(help="The attack and its f
     """Write an installable package with a working attack, its test and a suite."""
     with _exit_statuses(debug=False):
         new_plugin(name)
-    typer.echo(f"Wrote {name}. In it: pip install -e . && pytest && harness run suite.yaml")
+    _echo(f"Wrote {name}. In it: pip install -e . && pytest && harness run suite.yaml")
 
 
 @new.command("suite")
 def write_suite(path: Annotated[Path, typer.Argument(metavar="FILE")] = Path("suite.yaml")) -> None:
     """Write a commented suite."""
     with _exit_statuses(debug=False):
-        typer.echo(f"Wrote {new_suite(path)}. Try it with `harness run`.")
+        _echo(f"Wrote {new_suite(path)}. Try it with `harness run`.")
 
 
 cache = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
@@ -200,7 +216,7 @@ def show_cache(context: typer.Context) -> None:
     """Show what the cache holds, or prune it."""
     if context.invoked_subcommand is None:
         with _exit_statuses(debug=False):
-            typer.echo(describe_cache())
+            _echo(describe_cache())
 
 
 @cache.command("prune")
@@ -210,4 +226,4 @@ def prune_cache(
 ) -> None:
     """Delete cached results that no recent run has used."""
     with _exit_statuses(debug=False):
-        typer.echo(prune(days, models=models))
+        _echo(prune(days, models=models))

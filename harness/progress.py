@@ -1,5 +1,6 @@
 """Progress with time left: a bar in a terminal, and a line now and then in a log."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from typing import TypeVar
 
 import rich.progress
 from rich.console import Console
+
+from harness.streams import accepting_any_text
 
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 10
@@ -27,10 +30,9 @@ class Progress:
         title = f"{activity} {self.subject}".strip()
         if not (self.shown and items):
             yield from items
-        elif console.is_terminal:
-            yield from _with_bar(items, title, console)
-        else:
-            yield from _with_lines(items, title, console)
+            return
+        with accepting_any_text(sys.stderr):
+            yield from (_with_bar if console.is_terminal else _with_lines)(items, title, console)
 
 
 def _with_bar(items: Sequence[Item], title: str, console: Console) -> Iterator[Item]:

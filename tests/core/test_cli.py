@@ -1,6 +1,8 @@
 """The command line: its exit statuses, its messages and its output folder."""
 
+import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from harness.cli import app
+from harness.progress import Progress
 from harness.suite.shipped import shipped_suites
 
 SUITE = """\
@@ -75,6 +78,7 @@ def test_a_run_writes_its_files_and_says_where(command, tmp_path):
 def test_exit_statuses(command):
     assert command("run", "small.yaml", "--set", MISS).exit_code == 1
     assert command("run", "smal.yaml").exit_code == command("report", ".").exit_code == 2
+    assert command("run").exit_code == command("diff", ".").exit_code == 2
     assert command("run", "small.yaml", "--device", "tpu").exit_code == 2
     failed = command("run", "small.yaml", "--set", MISS, "--set", "attacks=[crash]")
     assert failed.exit_code == 3
@@ -130,6 +134,7 @@ def test_help_and_list_import_nothing_heavy():
     program = """
 import sys
 from harness.cli import app
+from harness.progress import Progress
 app(["--help"], standalone_mode=False), app(["list"], standalone_mode=False)
 assert not {"torch", "art", "numpy", "pandas"} & set(sys.modules)
 """
@@ -137,6 +142,52 @@ assert not {"torch", "art", "numpy", "pandas"} & set(sys.modules)
     assert (listing.returncode, listing.stderr) == (0, "")
     assert "Projected gradient descent" in listing.stdout
     assert "quickstart" in listing.stdout
+
+
+NARROW = """
+import sys
+from harness.cli import app
+
+for words, status in [
+    ("run small.yaml --out 猫", 0),
+    ("check small.yaml", 0),
+    ("report 猫", 0),
+    ("diff 猫 猫", 0),
+    ("list", 0),
+    ("list min-l2", 0),
+    ("--help", 0),
+    ("run --help", 0),
+    ("new suite 犬.yaml", 0),
+    ("new plugin mine", 0),
+    ("check 鳥.yaml", 2),
+]:
+    try:
+        app(words.split())
+    except SystemExit as end:
+        assert end.code == status, words
+    assert sys.stdout.errors == "strict"
+"""
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_no_command_depends_on_an_encoding(command, tmp_path, monkeypatch, encoding):
+    (tmp_path / "small.yaml").write_text(SUITE.replace("=m", "模型"), encoding="utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    # It names each place that opens a text file in the locale's encoding.
+    warning = "-X", "warn_default_encoding", "-W", "always::EncodingWarning"
+    done = subprocess.run([sys.executable, *warning, "-c", NARROW], capture_output=True)
+    output, errors = done.stdout.decode(encoding), done.stderr.decode(encoding)
+    assert done.returncode == 0, errors
+    assert "Linf" in output and r"\u6a21\u578b" in output
+    assert not re.findall(r".*harness\w*/[\w/]+\.py:\d+: EncodingWarning", errors)
+
+
+def test_progress_reaches_a_narrow_stream_and_leaves_it_as_it_was(monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stderr", stream)
+    assert list(Progress(shown=True, subject="L∞ é").track([1], "Training")) == [1]
+    assert stream.buffer.getvalue().strip() == rb"Training Linf \xe9: 1/1, done"
+    assert stream.errors == "strict"
 
 
 def test_list_shows_a_components_options(command):
