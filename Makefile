@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 
 demo: .venv/installed
 	$(BIN)/harness run quickstart
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lowest:
+	$(PYTHON) .ci/lowest
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
