@@ -10,6 +10,10 @@ from harness.devices import choose_device, repeatable_float32
 from harness.execution.worker import own_device
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this torch cannot have a device that is written in Python",
+)
 def test_on_a_mock_gpu():
     checks = Path(__file__).with_name("on_mock_gpu.py")
     done = subprocess.run([sys.executable, "-m", "pytest", checks], capture_output=True, text=True)
