@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import torch
+
 from harness.allocator import reusing_freed_memory
 from harness.components.extras import require
 from harness.components.registry import Registry
@@ -46,8 +48,8 @@ def check(
 ) -> Forecast:
     """Raises an `InputError` that lists every problem, or says what a run would do."""
     store = Store(cache_folder())
-    with repeatable_float32(choose_device(device)), ExitStack() as resources:
-        lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), device, store)
+    with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
+        lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), chosen, store)
         untrained = lineup.recall_weights(store)
         cluster = _cluster(lineup, 1, scheduler, device, resources)
         return forecast(_plan(lineup, store, cluster, resources), untrained)
@@ -79,24 +81,23 @@ def run(
     if workers < 1 or (workers > 1 and scheduler):
         raise InputError("expected either a number of workers from 1, or a scheduler")
     store, shown = Store(cache_folder()), Progress(progress)
-    with repeatable_float32(choose_device(device)), ExitStack() as resources:
+    with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
         resources.enter_context(reusing_freed_memory())
-        lineup = _checked(loaded, device, store)
+        lineup = _checked(loaded, chosen, store)
         cluster = _cluster(lineup, workers, scheduler, device, resources)
         lineup.train(store, shown)
         plan = _plan(lineup, store, cluster, resources)
         units = plan.units()
         ledger = Ledger(plan.bench.records) if fresh else recall(units, plan.bench)
         execute(units, ledger, shown, loaded.header.time_limit, cluster)
-    _write(assemble(plan, ledger, folder), loaded)
-    return Results.open(folder)
+    return _write(assemble(plan, ledger, folder), loaded)
 
 
-def _checked(suite: Suite, device: str, store: Store) -> Lineup:
+def _checked(suite: Suite, device: torch.device, store: Store) -> Lineup:
     # Our own code counts by its files, so those are read before anyone can edit them.
     core_digest()
     contents_of([each.target for each in (*suite.attacks.values(), *suite.analyses.values())])
-    lineup = Lineup(suite, choose_device(device))
+    lineup = Lineup(suite, device)
     with ExitStack() as loans:
         if lineup.is_open:
             outline(lineup, lineup.classifiers(loans))
@@ -124,7 +125,7 @@ def _plan(lineup: Lineup, store: Store, cluster: "Cluster | None", loans: ExitSt
     return Plan(lineup, models, bench)
 
 
-def _write(results: Results, suite: Suite) -> None:
+def _write(results: Results, suite: Suite) -> Results:
     results = to_store(results, suite)
     with staging(results.folder) as scratch:
         write_results(results, scratch)
@@ -132,4 +133,4 @@ def _write(results: Results, suite: Suite) -> None:
         # Reports read what was stored, exactly as they will when written again.
         render(Results.open(scratch), suite.reports.values(), suite.registry, scratch)
         write_record(results, scratch)
-        publish(scratch, results.folder)
+        return publish(scratch, results.folder)

@@ -1,7 +1,7 @@
 """Hands stored results to the report plugins."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,10 +10,11 @@ from harness.components.configured import Configured, configure
 from harness.components.options import Context, problems_in
 from harness.components.registry import Component, Registry
 from harness.errors import describe
-from harness.output.publishing import staging
+from harness.output.publishing import add_to_run, staging
 from harness.output.redaction import to_read, to_show
 from harness.output.results import Results
 from harness.output.sections import Section
+from harness.output.swapping import run_stamp
 from harness.privacy.folders import Folders
 from harness.privacy.guard import current_secrets
 
@@ -47,21 +48,21 @@ def report(folder: str | Path, *, plugins: Iterable[object] = ()) -> list[Path]:
 
     No code that the folder names is run, so reports from a suite's local plugins are left out.
     """
-    results, registry = Results.open(folder), Registry(plugins)
+    folder, registry = Path(folder), Registry(plugins)
+    while True:  # Again, if another run took the folder meanwhile.
+        stamp, results = run_stamp(folder), Results.open(folder)
+        with staging(folder) as scratch:
+            render(results, list(_recorded_reports(results, registry)), registry, scratch)
+            if (paths := add_to_run(scratch, folder, stamp)) is not None:
+                return paths
+
+
+def _recorded_reports(results: Results, registry: Registry) -> Iterator[Configured]:
     installed = {component.name for component in registry.components("reports")}
-    reports = []
     for name, entry in to_read(results).record["suite"]["reports"].items():
         try:
             if entry["use"] in installed:
-                reports.append(configure("reports", entry, Context(registry)))
+                yield configure("reports", entry, Context(registry))
         except ValidationError as error:  # Such as a path that starts from the suite's folder.
             problems = "; ".join(message for _, message in problems_in(error))
             logger.warning("The report '%s' is left out: %s", name, problems)
-    with staging(results.folder) as scratch:
-        render(results, reports, registry, scratch)
-        written = [each for each in sorted(scratch.rglob("*")) if each.is_file()]
-        paths = [results.folder / each.relative_to(scratch) for each in written]
-        for source, path in zip(written, paths, strict=True):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(path)
-    return paths

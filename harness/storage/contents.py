@@ -5,6 +5,7 @@ files, and any other object by the state that pickle would save.
 """
 
 import contextvars
+import copyreg
 import dis
 import functools
 import gc
@@ -338,7 +339,8 @@ def _instance(value: Any) -> Any:
 
 
 def _pickled(value: Any) -> list[Any]:
-    saved = value.__reduce_ex__(4)
+    reduce = copyreg.dispatch_table.get(type(value))
+    saved = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(saved, str):
         return [saved, type(value)]
     return [list(part) if isinstance(part, Iterator) else part for part in saved]

@@ -14,7 +14,9 @@ def digits() -> Dataset:
     # Read from its file: importing scikit-learn would take longer than a cached run.
     package = importlib.metadata.distribution("scikit-learn")
     rows = np.loadtxt(
-        str(package.locate_file("sklearn/datasets/data/digits.csv.gz")), delimiter=","
+        str(package.locate_file("sklearn/datasets/data/digits.csv.gz")),
+        delimiter=",",
+        encoding="ascii",
     )
     images = (rows[:, :-1] * 255 / LEVELS).round().astype(np.uint8).reshape(-1, 1, 8, 8)
     labels, is_test = rows[:, -1], np.arange(len(rows)) % 3 == 0

@@ -46,16 +46,16 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
         stepped = (images + gradient.nan_to_num(0, 0, 0).sign() / 255).clamp(0, 1)
         return margin(model.predict(stepped), decisions, targeted=False) < before
 
-    of_margin = _gradient(
-        model, images, lambda outputs, rows: margin(outputs, decisions[rows], targeted=False)
-    )
-    return found | {
-        "nan_gradient": ~gradient.flatten(1).isfinite().all(1),
-        "zero_gradient": (gradient == 0).flatten(1).all(1),
-        "misleading_gradient": misleads(gradient),
-        # Where even this fails, no choice of loss helps an attack.
-        "useless_margin": (of_margin == 0).flatten(1).all(1) | misleads(of_margin),
-    }
+    found["nan_gradient"] = ~gradient.flatten(1).isfinite().all(1)
+    found["zero_gradient"] = (gradient == 0).flatten(1).all(1)
+    found["misleading_gradient"] = misleads(gradient)
+    if (found["zero_gradient"] | found["misleading_gradient"]).any():
+        # Where even the margin's gradient fails, no choice of loss helps an attack.
+        gradient = _gradient(
+            model, images, lambda outputs, rows: margin(outputs, decisions[rows], targeted=False)
+        )
+        found["useless_margin"] = (gradient == 0).flatten(1).all(1) | misleads(gradient)
+    return found
 
 
 def _gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) -> Tensor:

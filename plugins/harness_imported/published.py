@@ -9,7 +9,7 @@ from torch import nn
 from harness import Data, InputError, require
 from harness_models.api import Normalization, Normalize, normalizer
 
-TIMM = "timm", "timm>=1.0"
+TIMM = "timm", "timm>=1.0.11"
 IMAGENET_CLASSES = 1000
 SYNSET = re.compile(r"n\d{8}")
 
