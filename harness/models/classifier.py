@@ -44,6 +44,12 @@ class Profile:
     # On the fixed images of those passes.
     outputs: NDArray[Any] | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def clean_outputs(self) -> Tensor:
+        """On those of the fixed images that are the data's own: the first third."""
+        assert self.outputs is not None
+        return torch.tensor(self.outputs[: len(self.outputs) // 3])
+
 
 class _Reached(Exception):
     """Ends a forward pass at the layer that was asked for."""

@@ -61,7 +61,8 @@ def class_outputs(output: Any, count: int) -> Tensor:
 def heads(output: Any, count: int) -> dict[int | str | None, Tensor]:
     """Every entry that could be the class outputs. A bare tensor is under None."""
     found: dict[int | str | None, Tensor] = {}
-    for key, part in [*entries(output).items()] or [(None, output)]:
+    parts: list[tuple[int | str | None, Any]] = [*entries(output).items()]
+    for key, part in parts or [(None, output)]:
         with suppress(InputError):
             found[key] = class_outputs(part, count)
     return found

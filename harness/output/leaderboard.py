@@ -34,8 +34,8 @@ class Score:
         return percent(self.value) if self.status == "ok" else self.status
 
     @property
-    def marked(self) -> str:
-        return self.text + " doubted" * bool(self.doubts)
+    def mark(self) -> str:
+        return " doubted" * bool(self.doubts)
 
     @property
     def interval(self) -> str:

@@ -22,7 +22,10 @@ def show_results(results: Results) -> None:
             table.add_column(heading, justify="right", overflow="fold")
         table.add_column("caution", style="red", overflow="fold")
         for each in board.standings:
-            cells = [Text.assemble(s.marked, " ", (s.interval, "dim")) for s in each.scores]
+            cells = [
+                Text.assemble(s.text, " ", (s.interval, "dim"), (s.mark, "red"))
+                for s in each.scores
+            ]
             table.add_row(each.model, each.clean, *cells[: len(budgets)], ", ".join(each.cautions))
         title = board.title if board.attacked else f"{board.threat}: no attack was run"
         console.print(f"\n{title}", style="bold")

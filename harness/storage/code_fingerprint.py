@@ -32,7 +32,7 @@ def origin_of(file: str) -> Origin:
 @cache
 def _library_folders() -> list[Path]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    folders += [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+    folders += [each for each in sys.path if each and any(Path(each).glob("*.dist-info"))]
     return [Path(each).resolve() for each in folders]
 
 

@@ -22,6 +22,9 @@ class Written(str):
 
     folders: tuple[Path, ...] = ()
 
+    def key_parts(self) -> tuple[object, ...]:
+        return ("".join(self),)
+
     def within(self, folders: tuple[Path, ...]) -> Self:
         self.folders = folders
         return self

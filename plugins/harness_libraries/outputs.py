@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from harness import Task, are_probabilities
-from harness_libraries.rows import Form, batch_limit, warn
+from harness_libraries.rows import Form, warn
 
 Conversion = Callable[[Tensor], Tensor]
-SAMPLE = 8
 LEAST_PROBABILITY = 1e-37
 # How far below the top output a class of probability 0 is put.
 IMPOSSIBLE = 100
@@ -43,7 +42,7 @@ def shown(task: Task, form: Form, classes: Tensor | None) -> View:
 def _conversions(task: Task, form: Form) -> list[Conversion]:
     if form == "unchanged":
         return []
-    sample = task.model.predict(task.images[: min(SAMPLE, batch_limit(task))])
+    sample = task.model.profile.clean_outputs  # Already known, so the cost stays the library's.
     if form == "probabilities":
         return [] if are_probabilities(sample) else [nn.Softmax(1)]
     shift = _centred if form == "logits" else _above_zero

@@ -83,14 +83,17 @@ class _Plot:
         for each in standings:
             model = each.model
             name = model if len(model) <= LONGEST_NAME else model[: LONGEST_NAME - 1] + "…"
-            name += " (doubted)" * any(score.doubts for score in each.scores)
-            width, look = 36 + LETTER_WIDTH * len(name), styles[model]
+            mark = max(score.mark for score in each.scores)
+            width, look = 36 + LETTER_WIDTH * len(name + mark), styles[model]
             if x + width > WIDTH + 10:
                 x, self.sketch.height = 8, self.sketch.height + 18
             y = self.sketch.height - 11
             self.draw([(x, y), (x + 22, y)], look.colour, 1.6, dashes=look.dashes, model=model)
             self.draw(look.marker(x + 11, y), look.colour, model=model)
             self.sketch.labels.append(Label(name, x + 27, y + 4, "start", INK, model=model))
+            if mark:
+                end = x + width - 9
+                self.sketch.labels.append(Label(mark.strip(), end, y + 4, "end", model=model))
             x += width
 
 
@@ -117,7 +120,8 @@ def _curves(
             plot.draw(start + middle, look.colour, 1.6, dashes=look.dashes, model=model)
             for score, point in zip(run, middle, strict=True):
                 if score.eps in marked:
-                    tip = f"{model} at {eps_text(score.eps)}: {score.marked} ({score.interval})"
+                    tip = f"{model} at {eps_text(score.eps)}: {score.text} ({score.interval})"
+                    tip += score.mark
                     plot.draw(look.marker(*point), look.colour, model=model, tip=tip)
     plot.legend(judged, styles)
     return plot.sketch
@@ -135,7 +139,7 @@ def _trade_off(board: Board, place: int, styles: Mapping[str, Look]) -> Sketch:
         score, look, clean = each.scores[place], styles[each.model], 100 * each.clean_accuracy
         whisker = [plot.at(clean, score.low), plot.at(clean, score.high)]
         plot.draw(whisker, look.colour, 1.2, model=each.model)
-        tip = f"{each.model}: {each.clean} clean, {score.marked} ({score.interval})"
+        tip = f"{each.model}: {each.clean} clean, {score.text} ({score.interval}){score.mark}"
         plot.draw(look.marker(*plot.at(clean, score.value)), look.colour, model=each.model, tip=tip)
     plot.legend(judged, styles)
     return plot.sketch

@@ -61,7 +61,7 @@ def _board_table(board: Board, count: int) -> Table:
     budgets = board.budgets if board.attacked else []
     lines, cautions = [], defaultdict(list)
     for each in board.standings:
-        scores = [f"{s.marked} ({s.interval})".removesuffix(" ()") for s in each.scores]
+        scores = [f"{s.text} ({s.interval})".removesuffix(" ()") + s.mark for s in each.scores]
         figures = [text.replace("%", "") for text in scores[: len(budgets)]]
         lines.append([each.model + " †" * bool(each.cautions), 100 * each.clean_accuracy, *figures])
         for code in each.cautions:

@@ -38,7 +38,9 @@ def test_every_pair_is_tested_on_the_same_images_and_corrected(run):
         assert row.p_uncorrected == pytest.approx(p_value)
     assert table["p_value"].min() == pytest.approx(6 * table["p_uncorrected"].min(), abs=0)
     verdicts = table.set_index(["eps", "model_a", "model_b"])["verdict"]
-    assert verdicts[0.03, "plain", "masked"] == "masked is better"
+    assert (
+        verdicts[0.03, "plain", "masked"] == "no winner: masked is ahead, but its figure is doubted"
+    )
     assert verdicts[0.03, "plain", "twin"].endswith("at 60 images; the scores are equal")
     close = table.iloc[0]
     assert close.images_needed > 60
@@ -139,7 +141,7 @@ def test_ecoc_can_be_trained_adversarially(run):
             "data": {"use": "digits", "samples": 250},
             "models": {"plain": trained(), **models},
             "threats": {"linf": {"norm": "linf", "eps": 0.15}},
-            "attacks": {"pgd": {"use": "pgd", "steps": 10}},
+            "attacks": ["strongest"],
         }
     )
     against_plain = results.tables["comparisons"].query("model_a == 'plain'")

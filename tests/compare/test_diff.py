@@ -32,7 +32,8 @@ def test_a_significant_drop_exits_1_and_a_rise_does_not(folder):
     fallen = toys.boundary_distances(toys.linear(), toys.labelled()[0]) < 0.02
     (drop,) = harness.diff(before, after).drops.itertuples()
     assert drop.fallen_images == fallen.nonzero()[:, 0].tolist() and drop.rose == 0
-    assert diff(after, before).exit_code == 0
+    weak = folder("c", {"pgd": {"steps": 1, "step_size": 0.001}})
+    assert "rise" in diff(after, weak).output and diff(after, weak).exit_code == 0
 
 
 def test_a_drop_within_chance_passes(folder):
@@ -60,7 +61,7 @@ def test_what_was_not_compared_and_new_doubts_are_said(folder):
     masked = toys.Through(before=harness.round_to_8_bits)
     before = folder("a", ["strongest"], eps=[0.01, 0.02])
     found = diff(before, folder("b", ["fgsm"], masked))
-    assert found.exit_code == 0 and "Not compared: m, t 0.01" in found.output
+    assert found.exit_code == 1 and "Not compared: m, t 0.01" in found.output
     for code in ("gradient-masking", "no-strong-attack"):
         assert f"New caution: m: {code}" in found.output
 

@@ -10,9 +10,11 @@ from toys import Through, labelled, plugin, suite
 @pytest.fixture
 def model(monkeypatch, empty_cache):
     """Each image that it sees takes a second."""
-    seen = []
+    seen, forward = [], nn.Flatten.forward
     monkeypatch.setattr("time.perf_counter", lambda: float(sum(seen)))
-    return Through(before=lambda images: seen.append(len(images)) or images)
+    # In the library, since a model that held the count would change with it.
+    monkeypatch.setattr(nn.Flatten, "forward", lambda *a: seen.append(len(a[1])) or forward(*a))
+    return Through()
 
 
 def test_an_attack_is_estimated_by_its_steps_and_then_by_its_cached_units(model, run):

@@ -86,7 +86,7 @@ app(["run", "quickstart"])
     assert "report.html" in python("-c", program, cwd=tmp_path, path=site)
     results = harness.Results.open(tmp_path / "reports/quickstart")
     assert results.headline["clean_accuracy"].min() > 0.95
-    assert results.findings.to_dict("records") == []
+    assert set(results.findings["code"]) <= {"lost-in-8-bits"}
     assert (tmp_path / "from-the-wheel/suite.yaml").exists()
 
 

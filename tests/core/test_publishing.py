@@ -30,6 +30,8 @@ def staged(folder, number, failed=False, trials=2, pixels=4):
         "number": number,
         "failures": ["a failure"] * failed,
         "suite": {"reports": {}},
+        "shown_suite": {},
+        "filled_in": {},
         "trials": [
             {"model": "m", "threat": "t", "attack": "a", "eps": eps, "failure": None}
             for eps in range(trials)

@@ -160,7 +160,7 @@ def test_fine_tuned_weights_need_no_download(library, suite, torch_hub, tmp_path
     with pytest.raises(harness.InputError, match="of the wrong shape"):
         harness.check(suite(**entry))
     mine = suite(**entry, classes=2, normalize={"mean": 0.25, "std": 0.5})
-    models, images, _ = common.load(mine, {"data.size": 40, "data.channels": 1})
+    models, images, _ = common.load(mine, {"models.m.size": 40, "data.channels": 1})
     expected = network.eval()((images.expand(2, 3, 40, 40) - 0.25) / 0.5).detach()
     torch.testing.assert_close(models["m"].predict(images), expected)
 
