@@ -10,13 +10,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from harness.components.progress import Progress
 from harness.components.registry import Registry
-from harness.devices import choose_device, hardware
-from harness.models.lineup import Lineup
-from harness.progress import Progress
+from harness.models.devices import choose_device, hardware
+from harness.planning.experiment import Experiment
 from harness.storage.cache import cache_folder
 from harness.storage.store import Store
-from harness.suite.resolved import load_suite
+from harness.suite.reading import load_suite
 from harness.suite.written import SuiteFile
 
 NETS = Path(__file__).with_name("nets.py")
@@ -63,15 +63,15 @@ def load(suite, overrides=()):
     user of the peer would have them.
     """
     loaded = load_suite(SuiteFile(suite, overrides), Registry())
-    lineup = Lineup(loaded, choose_device())
+    experiment = Experiment(loaded, choose_device())
     loaded.file.stop_on_problems()
-    lineup.train(Store(cache_folder()), Progress(shown=True))
-    with ExitStack() as loans:
-        models = lineup.classifiers(loans)
+    experiment.train(Store(cache_folder()), Progress(shown=True))
+    with ExitStack() as restore:
+        models = experiment.classifiers(restore)
     for model in models.values():
-        model.module.eval().to(lineup.device)
-    images = lineup.data.test.take(lineup.sample.indices).to(lineup.device)
-    return models, images, torch.tensor(lineup.sample.labels, device=lineup.device)
+        model.module.eval().to(experiment.device)
+    images = experiment.data.test.take(experiment.sample.indices).to(experiment.device)
+    return models, images, torch.tensor(experiment.sample.labels, device=experiment.device)
 
 
 def timed(function, *arguments, **keywords):

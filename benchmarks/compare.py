@@ -70,12 +70,12 @@ def training():
     images, labels = data.test.take(slice(1000)), torch.tensor(data.test.labels[:1000])
     rows = []
     for seed in range(SEEDS):
-        with harness.seeded(seed):
+        with harness.search.seeded(seed):
             start, row = cnn(data).network, {"seed": seed}
             for name, trainer in (("ours", our_trainer), ("ART", art_trainer)):
                 module = copy.deepcopy(start)
                 row[f"{name} s/epoch"] = timed(trainer, module, split)[1] / EPOCHS
-                model = harness.Classifier.of(module.cpu().requires_grad_(False), images)
+                model = harness.search.Classifier.of(module.cpu().requires_grad_(False), images)
                 attacked = pgd(harness.Task(model, images, labels, eps=EPS), steps=40)
                 for title, each in (("clean", images), ("robust", attacked)):
                     row[f"{name} {title}"] = float(
@@ -163,7 +163,9 @@ def coverage():
             draws = generator.multinomial(count, [*shares, 1 - sum(shares)], 10_000)
             outcomes, weights = np.unique(draws, axis=0, return_counts=True)
             tests = [
-                harness.paired_test(np.repeat([1, 0, 0], each), np.repeat([0, 1, 0], each))
+                harness.reporting.paired_test(
+                    np.repeat([1, 0, 0], each), np.repeat([0, 1, 0], each)
+                )
                 for each in outcomes
             ]
             held = [test.ci_low <= shares[0] - shares[1] <= test.ci_high for test in tests]

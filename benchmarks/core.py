@@ -21,7 +21,7 @@ from art.estimators.classification import PyTorchClassifier
 
 import harness
 from common import command, data_entry, data_folder, load, model_entry, show, timed
-from harness.attacks.speedups import fold_batch_norm
+from harness.search.speedups import fold_batch_norm
 
 STEPS = 40
 ROUNDS = 2
@@ -94,14 +94,14 @@ def pgd():
         for _ in range(ROUNDS):
             for peer, batch in batches.items():
                 title = peer.__name__.removesuffix("_pgd")
-                with harness.seeded(0):
+                with harness.search.seeded(0):
                     found, seconds = timed(peer, *given, STEPS, batch)
                 robust[title] = int((model.predict(found).argmax(1) == labels).sum())
                 times[title].append(seconds)
             ours = run_here(suite)
             robust["pgd"] = round(ours.robust_accuracy * samples)
             times["pgd"].append(ours.seconds)
-        row = {"model": name, "eps": harness.eps_text(eps), "images": samples}
+        row = {"model": name, "eps": harness.reporting.eps_text(eps), "images": samples}
         for title, count in robust.items():
             row |= {f"{title} robust": count, f"{title} s": min(times[title])}
         ours_best = min(times.pop("pgd"))
@@ -164,7 +164,7 @@ def limits():
 def compiled_beside_steering(name):
     model, images, _ = correct_ones(suite_for(name, 0.1, 256, "pgd"))
     model.module.requires_grad_(False)
-    steering, module = harness.Steering(model, images), copy.deepcopy(model.module)
+    steering, module = harness.search.Steering(model, images), copy.deepcopy(model.module)
     fold_batch_norm(module, lambda: module(images[:2]))
     module.requires_grad_(False).to(memory_format=torch.channels_last)
     compiled = torch.compile(module, dynamic=True)  # Batches shrink as images leave.

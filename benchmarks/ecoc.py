@@ -18,10 +18,11 @@ from art.attacks.evasion import CarliniL2Method
 from art.estimators.classification import PyTorchClassifier
 
 from common import data_folder, load, show, timed
-from harness import NORMS, Task, cache_folder, round_to_8_bits
+from harness import Task, cache_folder
+from harness.search import NORMS, round_to_8_bits
+from harness_attacks.cw import cw
+from harness_attacks.min_l2.attack import min_l2
 from harness_ecoc.backbones import Backbone
-from harness_ecoc.cw import cw
-from harness_min_l2.search import min_l2
 
 SUITES = Path(__file__).parents[1] / "suites"
 DATA = ("mnist", "cifar10", "gtsrb")

@@ -36,7 +36,7 @@ def photographs():
 def write_folder(folder, count, label):
     """JPEG crops, each in the folder of the class that `label` gives its number."""
     crop = RandomResizedCrop(SIDE)
-    with harness.seeded(0):
+    with harness.search.seeded(0):
         for number in range(count):
             path = folder / str(label(number)) / f"{number:05}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def speed(scratch, count=16, steps=10):
     given, trial = (model.module, images, labels), (model.module, images[:8], labels[:8], 0.1, 2)
     batch = min(PEER_BATCHES, key=lambda size: timed(torchattacks_pgd, *trial, size)[1])
     for eps in BUDGETS:
-        with harness.seeded(0):
+        with harness.search.seeded(0):
             found, seconds = timed(torchattacks_pgd, *given, eps, steps, batch)
         ours = run_here(suite_for(scratch, RESNET50, eps, steps))
         rows.append(

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import harness
 from common import data_folder
-from harness.output.leaderboard import NORM_SIGNS
-from harness_art.table import ART
-from harness_torchattacks.table import TORCHATTACKS
+from harness.reporting.leaderboard import NORM_SIGNS
+from harness_libraries.art.table import ART
+from harness_libraries.torchattacks.table import TORCHATTACKS
 
 PAGE = Path(__file__).parents[1] / "docs" / "library-attacks.md"
 SAMPLES = 20

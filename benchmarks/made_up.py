@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from torchvision.models import resnet18
 
 from common import load
-from harness import seeded
+from harness.search import seeded
 
 CLASSES, SIDE, TRAINING_IMAGES = 6, 18, 2000
 CNN = {"use": "cnn", "width": 8, "train": {"epochs": 2}}

@@ -13,9 +13,10 @@ import torch
 from torch import nn
 
 from common import CHECKPOINTS, data_entry, load, model_entry, show, timed
-from harness import NORMS, Classifier, Task, decide
-from harness.attacks.judge import admit
-from harness_strongest.strongest import strongest
+from harness import Task
+from harness.judging.judge import admit
+from harness.search import NORMS, Classifier, decide
+from harness_attacks.strongest.attack import strongest
 
 CHUNK = 256
 # The attack was tuned on the images before these.

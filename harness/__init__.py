@@ -4,6 +4,6 @@ The public API is listed in `__init__.pyi`. Each name is imported on first use, 
 plugins and writing reports never pay for torch.
 """
 
-import lazy_loader
+from harness.records.exports import exports_of
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports_of(__name__)

@@ -16,10 +16,10 @@ from typer.core import TyperGroup
 import harness
 from harness.authoring.scaffolding import new_plugin, new_suite
 from harness.components.registry import KINDS, Registry
-from harness.errors import InputError, describe
+from harness.components.shipped import shipped_suites
+from harness.components.streams import accepting_any_text
+from harness.records.errors import InputError, describe
 from harness.storage.cache import describe_cache, prune
-from harness.streams import accepting_any_text
-from harness.suite.shipped import shipped_suites
 
 
 class _Commands(TyperGroup):
@@ -110,7 +110,7 @@ def run(
             workers=workers,
             scheduler=scheduler,
         )
-        from harness.output.terminal import show_results
+        from harness.reporting.terminal import show_results
 
         show_results(results)
     raise typer.Exit(results.exit_status)

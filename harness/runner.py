@@ -1,37 +1,43 @@
 """A run from end to end: suite → plan → units → store → tables → analyses → reports."""
 
+import copy
+import logging
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from harness.allocator import reusing_freed_memory
 from harness.components.extras import require
+from harness.components.progress import Progress
 from harness.components.registry import Registry
-from harness.devices import choose_device, repeatable_float32
-from harness.errors import InputError
+from harness.execution.allocator import reusing_freed_memory
 from harness.execution.dispatch import execute
-from harness.execution.ledger import Ledger, recall
-from harness.models.lineup import Lineup
-from harness.output.publishing import publish, require_writable, staging
-from harness.output.redaction import to_store
-from harness.output.rendering import render
-from harness.output.results import Results
-from harness.output.writing import write_record, write_results
-from harness.planning.forecast import Forecast, forecast
-from harness.planning.plan import Plan, outline
-from harness.planning.units import Bench, core_digest
-from harness.privacy.guard import keeping_secrets
-from harness.progress import Progress
+from harness.execution.forecast import Forecast, forecast
+from harness.execution.ledger import Ledger
+from harness.models.devices import choose_device, repeatable_float32
+from harness.planning.experiment import Experiment, open_experiment
+from harness.planning.outline import outline
+from harness.planning.plan import Plan, make_plan
+from harness.planning.setups import check_setups
+from harness.planning.units import RunContext, core_digest
+from harness.records.errors import InputError
+from harness.reporting.assembly import assemble
+from harness.reporting.publishing import publish, require_writable, staging
+from harness.reporting.redaction import to_store
+from harness.reporting.rendering import render
+from harness.reporting.results import Results
+from harness.reporting.writing import write_record, write_results
 from harness.storage.cache import cache_folder
 from harness.storage.contents import contents_of
 from harness.storage.store import Store
-from harness.suite.resolved import Suite, load_suite
+from harness.suite.privacy.guard import keeping_secrets
+from harness.suite.reading import load_suite
+from harness.suite.resolved import Suite
 from harness.suite.written import Overrides, SuiteFile, SuiteSource
-from harness.tables.assembly import assemble
 
 if TYPE_CHECKING:
     from harness.execution.cluster import Cluster
@@ -49,10 +55,12 @@ def check(
     """Raises an `InputError` that lists every problem, or says what a run would do."""
     store = Store(cache_folder())
     with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
-        lineup = _checked(load_suite(SuiteFile(suite, overrides), Registry(plugins)), chosen, store)
-        untrained = lineup.recall_weights(store)
-        cluster = _cluster(lineup, 1, scheduler, device, resources)
-        return forecast(_plan(lineup, store, cluster, resources), untrained)
+        loaded = load_suite(SuiteFile(suite, overrides), Registry(plugins))
+        experiment = _checked(loaded, chosen, store)
+        subjects = experiment.subjects.items()
+        untrained = [name for name, each in subjects if not each.recall_weights(store)]
+        cluster = _cluster(loaded, 1, scheduler, device, resources)
+        return forecast(_plan(experiment, store, cluster, resources), untrained)
 
 
 @keeping_secrets()
@@ -83,46 +91,126 @@ def run(
     store, shown = Store(cache_folder()), Progress(progress)
     with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
         resources.enter_context(reusing_freed_memory())
-        lineup = _checked(loaded, chosen, store)
-        cluster = _cluster(lineup, workers, scheduler, device, resources)
-        lineup.train(store, shown)
-        plan = _plan(lineup, store, cluster, resources)
-        units = plan.units()
-        ledger = Ledger(plan.bench.records) if fresh else recall(units, plan.bench)
+        experiment = _checked(loaded, chosen, store)
+        cluster = _cluster(loaded, workers, scheduler, device, resources)
+        for name, subject in experiment.subjects.items():
+            subject.train(store, shown.about(name))
+        plan = _plan(experiment, store, cluster, resources)
+        units, ledger = plan.units(), Ledger(plan.context)
+        ledger.recall(() if fresh else units)
         execute(units, ledger, shown, loaded.header.time_limit, cluster)
     return _write(assemble(plan, ledger, folder), loaded)
 
 
-def _checked(suite: Suite, device: torch.device, store: Store) -> Lineup:
+def evaluate(
+    model: Callable[..., Any],
+    images: Any,
+    labels: Any = None,
+    *,
+    eps: float | str | Sequence[float | str],
+    norm: str = "linf",
+    target: str | None = None,
+    attacks: Sequence[str] | Mapping[str, Any] | None = None,
+    normalize: Mapping[str, Any] | None = None,
+    weights: str | Path | None = None,
+    weights_key: str | None = None,
+    scale: float | None = None,
+    channel_order: str = "rgb",
+    size: int | tuple[int, int] | None = None,
+    output: int | str | None = None,
+    class_names: Sequence[str | int] | None = None,
+    check_setup: bool = True,
+    first_label: int = 0,
+    samples: int | None = None,
+    layout: str | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> Results:
+    """Runs `attacks`, or the default one, on a model that is then left as it was found.
+
+    The model is a torch module or a function. With `weights`, a copy of it gets them.
+    `images` is an array or tensor of pixels with `labels`, or a torch Dataset without them. The
+    other arguments mean what they do in a suite. The output goes to `out`, or to a new temporary
+    folder; the result's `folder` says where.
+    """
+    (source,), (builder,) = map(Registry().defaults, ("source_for_objects", "builder_for_objects"))
+    data = images if labels is None else (images, labels)
+    entry = {
+        "use": builder,
+        "factory": lambda: copy.deepcopy(model) if weights else model,
+        "normalize": normalize,
+        "weights": weights,
+        "weights_key": weights_key,
+        "scale": scale,
+        "channel_order": channel_order,
+        "size": size,
+        "output": output,
+        "class_names": class_names,
+        "check_setup": check_setup,
+    }
+    suite = {
+        "name": getattr(model, "__name__", type(model).__name__),
+        "seed": seed,
+        "data": {
+            "use": source,
+            "factory": lambda: data,
+            "layout": layout,
+            "image_key": image_key,
+            "label_key": label_key,
+            "first_label": first_label,
+            "samples": samples,
+            "select": "random" if samples else "first",
+        },
+        "models": {"model": entry},
+        "threats": {norm: {"norm": norm, "eps": eps, "target": target}},
+        "attacks": attacks,
+    }
+    return run(
+        suite, out=out or tempfile.mkdtemp(prefix="harness-"), device=device, progress=progress
+    )
+
+
+def _checked(suite: Suite, device: torch.device, store: Store) -> Experiment:
     # Our own code counts by its files, so those are read before anyone can edit them.
     core_digest()
     contents_of([each.target for each in (*suite.attacks.values(), *suite.analyses.values())])
-    lineup = Lineup(suite, device)
-    with ExitStack() as loans:
-        if lineup.is_open:
-            outline(lineup, lineup.classifiers(loans))
+    if experiment := open_experiment(suite, device):
+        with ExitStack() as restore:
+            outline(experiment, experiment.classifiers(restore))
     suite.file.stop_on_problems()
-    lineup.check_setups(store)
+    assert experiment is not None
+    check_setups(experiment, store)
     suite.file.stop_on_problems()
-    return lineup
+    return experiment
 
 
 def _cluster(
-    lineup: Lineup, workers: int, scheduler: str | None, device: str, resources: ExitStack
+    suite: Suite, workers: int, scheduler: str | None, device: str, resources: ExitStack
 ) -> "Cluster | None":
     if workers == 1 and not scheduler:
         return None
     require("distributed", "distributed>=2024.8")
     from harness.execution.cluster import Cluster
 
-    return Cluster(workers, scheduler, device, lineup.suite.header.time_limit, resources)
+    return Cluster(workers, scheduler, device, suite.header.time_limit, resources)
 
 
-def _plan(lineup: Lineup, store: Store, cluster: "Cluster | None", loans: ExitStack) -> Plan:
-    models = lineup.contenders(store, loans)
+def _plan(
+    experiment: Experiment, store: Store, cluster: "Cluster | None", restore: ExitStack
+) -> Plan:
+    models = experiment.keyed_models(store, restore)
     on_workers = cluster.take_on(models.values()) if cluster else {}
-    bench = Bench(lineup.data, lineup.suite.seed, lineup.device, store, on_workers)
-    return Plan(lineup, models, bench)
+    context = RunContext(
+        experiment.data, experiment.suite.seed, experiment.device, store, on_workers
+    )
+    plan = make_plan(experiment, models, context)
+    for notice in plan.notices():
+        logging.getLogger("harness").warning(notice.message)
+    return plan
 
 
 def _write(results: Results, suite: Suite) -> Results:

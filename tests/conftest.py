@@ -45,3 +45,10 @@ def run(tmp_path, caplog):
         return results
 
     return run_suite
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    from faulty_project import Project  # Imports torch, so only once the threads are set.
+
+    return Project(tmp_path, monkeypatch)

@@ -8,18 +8,19 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from harness.attacks.judge import Rejected, admit, decide, margin
-from harness.attacks.norms import NORMS
-from harness.attacks.task import Task
-from harness.attacks.traits import Setting, attack_traits, reason_to_skip
 from harness.components.configured import Configured, configure, options_model
 from harness.components.options import Context
 from harness.components.registry import Component, Registry
 from harness.data.splits import Data, Split
-from harness.models.building import weights_digest
+from harness.judging.criteria import decide
+from harness.judging.judge import admit
 from harness.models.classifier import Classifier
-from harness.seeds import seeded
-from harness.suite.threats import Threat
+from harness.records.errors import Rejected
+from harness.search.task import Task
+from harness.search.traits import Setting, attack_traits, reason_to_skip
+from harness.storage.contents import contents_of
+from harness.storage.seeds import seeded
+from harness.threats.norms import NORMS
 
 BUDGETS = {"linf": 0.1, "l2": 1.0, "l1": 8.0, "l0": 16.0}
 CLASSES, SIDE, IMAGES = 10, 12, 12
@@ -68,7 +69,7 @@ class Contract:
     def targeted(self) -> None:
         for task in self._tasks(goals=["targeted"]):
             before, after = (
-                margin(self.model.predict(images), task.goals, targeted=True)
+                task.criterion.margin(self.model.predict(images))
                 for images in (task.images, self._admitted(task))
             )
             # An attack on the labels also lifts the target, by lowering the leader, but less often.
@@ -77,18 +78,15 @@ class Contract:
 
     def batch_of_one(self) -> None:
         for task in self._tasks():
-            targets = None if task.targets is None else task.targets[:1]
-            self._admitted(
-                replace(task, images=task.images[:1], labels=task.labels[:1], targets=targets)
-            )
+            self._admitted(task[:1])
 
     def _tasks(self, goals: list[str] | None = None) -> Iterator[Task]:
         labels, ran, reason = torch.tensor(self.data.test.labels), False, None
-        for norm in self.traits.norms:
+        for norm in (each for each in self.traits.norms if each in NORMS):
             for goal in goals or list(self.traits.goals)[:1]:
                 targets = (labels + 1) % CLASSES if goal == "targeted" else None
                 rule = "next" if goal == "targeted" else None
-                threat = Threat.model_validate({"norm": norm, "eps": BUDGETS[norm], "target": rule})
+                threat = type(NORMS[norm]).model_validate({"eps": BUDGETS[norm], "target": rule})
                 setting = Setting(self.model, threat, self.data, targets, self.attack.options)
                 if not (reason := reason_to_skip(self.attack, setting)):
                     ran = True
@@ -96,7 +94,7 @@ class Contract:
                     images = self.data.test.take()
                     yield Task(self.model, images, labels.clone(), targets, NORMS[norm], eps)
         if not ran:
-            pytest.skip(str(reason))
+            pytest.skip(reason or "the kit has budgets for the norm balls only")
 
     def _propose(self, task: Task) -> Any:
         data = self.data if self.traits.reads_data else None
@@ -118,3 +116,7 @@ class Contract:
 def _require(condition: bool, complaint: str) -> None:
     if not condition:
         raise AssertionError(complaint)
+
+
+def weights_digest(module: nn.Module) -> str:
+    return contents_of([*module.named_parameters(), *module.named_buffers()]).digest

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from harness.components.registry import Registry
-from harness.errors import InputError
+from harness.records.errors import InputError
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -9,11 +9,13 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from harness.components.configured import options_model
 from harness.components.options import Options
 from harness.components.registry import KINDS, Registry
-from harness.errors import InputError, unknown
-from harness.suite.entries import Layers, Selection, Setup
+from harness.data.selection import Selection
+from harness.models.setup import Setup
+from harness.records.errors import InputError, unknown
+from harness.suite.entries import Layers
 from harness.suite.expectations import Expectation
 from harness.suite.resolved import Header
-from harness.suite.threats import Threat
+from harness.threats.norms import NORMS
 
 Schema = dict[str, Any]
 
@@ -58,7 +60,7 @@ def suite_schema(registry: Registry) -> Schema:
                 found[component.name] = options_model(component.load())
             except InputError:
                 continue  # What cannot be loaded cannot be used, so editors need not offer it.
-    common: list[type[Options]] = [Header, Selection, Layers, Setup, Threat, Expectation]
+    common: list[type[Options]] = [Header, Selection, Layers, Setup, Expectation]
     schemas, definitions = _schemas(
         common + [m for each in targets.values() for m in each.values()]
     )
@@ -90,10 +92,17 @@ def suite_schema(registry: Registry) -> Schema:
     grid = {"type": ["object", "array"]}
     layers = schemas[Layers]["properties"] | {"defenses": {"items": entry("defenses")}}
     layers |= schemas[Setup]["properties"]
-    threat = schemas[Threat] | {
-        "properties": schemas[Threat]["properties"]
-        | {"eps": {"type": ["number", "string", "array", "object"]}}
+    for kind_of_threat in targets["threats"].values():
+        schemas[kind_of_threat]["properties"]["eps"] = {
+            "type": ["number", "string", "array", "object"]
+        }
+    ball = schemas[next(model for name, model in targets["threats"].items() if name in NORMS)]
+    ball = ball | {
+        "description": "A ball around each image.",
+        "properties": {"norm": _or_placeholder({"enum": list(NORMS)})} | ball["properties"],
+        "required": ["norm", "eps"],
     }
+    threat = {"if": {"required": ["use"]}, "then": entry("threats"), "else": ball}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "An adversarial-harness suite",
@@ -104,7 +113,7 @@ def suite_schema(registry: Registry) -> Schema:
             "extends": {"type": "string"},
             "data": entry("datasets", **schemas[Selection]["properties"]),
             "models": block("models", grid=grid, **layers),
-            "threats": {"additionalProperties": {"anyOf": [threat, {"const": False}]}},
+            "threats": {"additionalProperties": {"anyOf": [{"const": False}, threat]}},
             "attacks": block("attacks", grid=grid),
             "analyses": block("analyses"),
             "reports": block("reports"),

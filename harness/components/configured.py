@@ -15,7 +15,7 @@ from pydantic import (
 
 from harness.components.options import Context, Options, invalid
 from harness.components.registry import KINDS, Component, Registry
-from harness.errors import InputError, describe
+from harness.records.errors import InputError, describe
 from harness.storage.fingerprint import digest, named_files
 
 

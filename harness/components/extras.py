@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from unittest import mock
 
-from harness.errors import InputError
+from harness.records.errors import InputError
 
 
 def require(module: str, requirement: str) -> None:

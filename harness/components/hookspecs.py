@@ -45,6 +45,11 @@ class Hooks:
         raise NotImplementedError
 
     @hookspec
+    def harness_threats(self) -> Offer:
+        """Subclasses of `Threat`, whose fields are their options."""
+        raise NotImplementedError
+
+    @hookspec
     def harness_attacks(self) -> Offer:
         """`attack(task: Task, *, options) -> Tensor`, marked with `@attack`"""
         raise NotImplementedError

@@ -14,10 +14,9 @@ from typing import Annotated, Any
 
 import pydantic
 
-from harness.components.options import require_path, resolve_path
-from harness.errors import InputError, describe, unknown
+from harness.components.options import Written, require_path, resolve_path
+from harness.records.errors import InputError, describe, unknown
 from harness.storage.code_fingerprint import code_behind, library_digest
-from harness.suite.yaml_text import Written
 
 # The folders that suites' files came from, the latest first; their module names, the latest last.
 _folders: list[Path] = []

@@ -16,8 +16,8 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from harness.components.registry import Registry
-from harness.errors import InputError, Key, unknown
-from harness.suite.shipped import shipped_suites
+from harness.components.shipped import shipped_suites
+from harness.records.errors import InputError, Key, unknown
 
 # Starts the path of a file that comes with the shipped suites, wherever they are installed.
 SHIPPED = "shipped:"
@@ -118,6 +118,19 @@ def parse_number(value: Any) -> Any:
 
 def shipped_folder() -> Path:
     return next(iter(shipped_suites().values())).parent.resolve()
+
+
+class Written(str):
+    """Text that knows where it was written, in case it is a relative path."""
+
+    folders: tuple[Path, ...] = ()
+
+    def key_parts(self) -> tuple[object, ...]:
+        return ("".join(self),)
+
+    def within(self, folders: tuple[Path, ...]) -> Self:
+        self.folders = folders
+        return self
 
 
 def resolve_path(text: Any) -> Any:

@@ -13,12 +13,13 @@ from typing import Any
 import pluggy
 
 from harness.components.hookspecs import Hooks, Lazy, Reference
-from harness.errors import InputError, describe, unknown
+from harness.records.errors import InputError, describe, unknown
 
 KINDS = {
     "datasets": "dataset",
     "models": "model",
     "defenses": "defense",
+    "threats": "threat",
     "attacks": "attack",
     "measures": "distance measure",
     "analyses": "analysis",

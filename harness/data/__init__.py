@@ -1,1 +1,1 @@
-"""Step 2: the suite's images, and the sample of them that is attacked."""
+"""The suite's images, and the sample of them that is attacked."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from harness.errors import InputError, unknown
+from harness.records.errors import InputError, unknown
 
 Names = tuple[str, ...]
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.errors import InputError
+from harness.records.errors import InputError
 
 CHANNELS = (1, 3, 4)
 

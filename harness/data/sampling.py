@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.selection import Selection
 from harness.data.splits import Split
-from harness.seeds import derive_seed
 from harness.storage.fingerprint import digest
-from harness.suite.entries import Selection
+from harness.storage.seeds import derive_seed
 
 CHUNK_IMAGES = 256
 CHUNK_VALUES = 2**24

@@ -10,9 +10,9 @@ import numpy as np
 from harness.components.configured import Configured
 from harness.data.class_names import Names, are_numbers, positions
 from harness.data.resizing import Resize
+from harness.data.selection import Selection, height_and_width
 from harness.data.splits import Data, Dataset, Split
-from harness.errors import InputError, unknown
-from harness.suite.entries import Selection, height_and_width
+from harness.records.errors import InputError, unknown
 
 
 class Sources:

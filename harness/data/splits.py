@@ -13,7 +13,7 @@ from torch import Tensor
 
 from harness.data.pixels import CHANNELS, as_pixels
 from harness.data.resizing import Resize, ResizedImages
-from harness.errors import InputError
+from harness.records.errors import InputError
 from harness.storage.fingerprint import digest
 
 

@@ -1,1 +1,1 @@
-"""Step 5: the units that are not cached run, here or on workers."""
+"""Runs the units that are not cached, here or on Dask workers."""

@@ -17,15 +17,15 @@ import torch
 from distributed import KilledWorker
 
 from harness.components.local_code import local_sources
-from harness.errors import InputError, describe
 from harness.execution import worker
 from harness.execution.backlog import JOB_PREFIX, Backlog
 from harness.execution.connection import local_client, remote_client
-from harness.execution.endings import Ending
 from harness.execution.identity import Identity
 from harness.execution.packing import packed, send_local_code_by_value
-from harness.models.lineup import Contender
-from harness.planning.units import AttackUnit, Unit
+from harness.planning.experiment import KeyedModel
+from harness.planning.units import AttackUnit, Inputs, Unit
+from harness.records.errors import InputError, describe
+from harness.records.outcomes import Failure, Outcome
 
 # While this many jobs in a row took less than this, each worker has its next one waiting.
 RECENT_JOBS, SHORT_JOB_SECONDS = 16, 1
@@ -54,9 +54,9 @@ class Cluster:
         self._main = Identity.of_this_process("")  # The workers' device need not be ours.
         workers_own = self._identify_workers() if scheduler else worker.identify(device)
         self._label = workers_own.label(self._main)
-        self._models: dict[Contender, bytes] = {}
+        self._models: dict[KeyedModel, bytes] = {}
 
-    def take_on(self, models: Iterable[Contender]) -> dict[Contender, str]:
+    def take_on(self, models: Iterable[KeyedModel]) -> dict[KeyedModel, str]:
         """The models that can be sent, each with the device and libraries that will attack it."""
         send_local_code_by_value()
         for model in models:
@@ -67,20 +67,22 @@ class Cluster:
                 logger.warning("'%s' cannot be sent, and is attacked here: %s", model.name, reason)
         return dict.fromkeys(self._models, self._label)
 
-    def __call__(self, jobs: list[AttackJob]) -> Iterator[tuple[Unit, Ending]]:
+    def __call__(
+        self, jobs: list[AttackJob], inputs: Inputs
+    ) -> Iterator[tuple[Unit, Outcome | Failure]]:
         if self._is_local:
             self._client = self._resources.enter_context(local_client(self._workers))
         self._send_supplies(jobs)
         # Dask blames a dead worker on every job that waited there, so those get a turn alone.
         suspects = []
-        for job, future in self._completed(jobs):
+        for job, future in self._completed(jobs, inputs):
             if future.status == "error" and isinstance(future.exception(), KilledWorker):
                 suspects.append(job)
             else:
-                yield from zip(job, _endings(future, len(job)), strict=True)
+                yield from zip(job, _results(future, len(job)), strict=True)
         for suspect in suspects:
-            ((job, future),) = self._completed([suspect])
-            yield from zip(job, _endings(future, len(job)), strict=True)
+            ((job, future),) = self._completed([suspect], inputs)
+            yield from zip(job, _results(future, len(job)), strict=True)
 
     def _identify_workers(self) -> Identity:
         """By a task, for which an adaptive cluster starts its first worker."""
@@ -112,7 +114,7 @@ class Cluster:
     def _send_supplies(self, jobs: list[AttackJob]) -> None:
         pickled = {job[0].model.fingerprint: self._models[job[0].model] for job in jobs}
         if any(job[0].traits.reads_data for job in jobs):
-            pickled[DATA] = packed(jobs[0][0].bench.data.in_memory())
+            pickled[DATA] = packed(jobs[0][0].context.data.in_memory())
         threads = max(1, torch.get_num_threads() // self._workers) if self._is_local else None
         client, self._supplies = self._client, SUPPLIES_PREFIX + self._client.id
         for abandoned in client.run_on_scheduler(_supplies_of_killed_runs):
@@ -126,7 +128,7 @@ class Cluster:
             with suppress(OSError, ValueError):  # A worker is gone, or another run was quicker.
                 self._client.unregister_worker_plugin(supplies)
 
-    def _completed(self, jobs: list[AttackJob]) -> Iterator[tuple[AttackJob, Any]]:
+    def _completed(self, jobs: list[AttackJob], inputs: Inputs) -> Iterator[tuple[AttackJob, Any]]:
         """Each job with its finished future.
 
         A long job is sent only to a free worker, or it might wait behind one while others idle.
@@ -139,7 +141,7 @@ class Cluster:
                 per_worker = 2 if max(durations) < SHORT_JOB_SECONDS else 1
                 threads = self._threads_of_workers()
                 while waiting and len(running) < per_worker * max(1, len(threads)):
-                    future = self._submit(job := waiting.popleft())
+                    future = self._submit(job := waiting.popleft(), inputs)
                     running[future] = job, time.monotonic()
                     future.add_done_callback(finished.put)
                 if not self._is_local:
@@ -152,9 +154,9 @@ class Cluster:
                 durations.append(time.monotonic() - start)
                 yield job, future
 
-    def _submit(self, job: AttackJob) -> Any:
+    def _submit(self, job: AttackJob, inputs: Inputs) -> Any:
         order = worker.Order(
-            pickled_attempt=packed(replace(job[0].attempt(), data=None)),
+            pickled_attempt=packed(replace(job[0].attempt(inputs), data=None)),
             budgets=[unit.eps for unit in job],
             keeps_images=[unit.keeps_images for unit in job],
             model=job[0].model.fingerprint,
@@ -170,13 +172,13 @@ class Cluster:
             return self._client.submit(task, key=f"{JOB_PREFIX}-{uuid.uuid4().hex}")
 
 
-def _endings(future: Any, count: int) -> list[Ending]:
+def _results(future: Any, count: int) -> list[Outcome | Failure]:
     try:
         return list(future.result())
     except KilledWorker:
-        return ["every worker that ran it died, perhaps for lack of memory"] * count
+        return [Failure("every worker that ran it died, perhaps for lack of memory")] * count
     except Exception as error:
-        return [describe(error)] * count
+        return [Failure(describe(error))] * count
     finally:
         future.release()
 

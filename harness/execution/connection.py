@@ -10,7 +10,7 @@ from unittest import mock
 from distributed import Client, LocalCluster
 from distributed.utils import silence_logging_cmgr
 
-from harness.errors import InputError, describe
+from harness.records.errors import InputError, describe
 
 LOOPBACK = "127.0.0.1"
 # A terminal sends Ctrl-C to the workers too, but ending them is the run's business.

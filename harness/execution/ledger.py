@@ -1,66 +1,79 @@
-"""Which units are done, and how each ended."""
+"""Which units are done, how each ended, and what the next one reads of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any
 
-from harness.execution.endings import Ending
-from harness.planning.units import Bench, Unit
-from harness.privacy.guard import current_secrets
+import numpy as np
+from torch import Tensor
+
+from harness.data.sampling import Chunk
+from harness.planning.experiment import KeyedModel
+from harness.planning.units import RunContext, Unit
+from harness.records.outcomes import Arrays, Failure, Outcome, Record
 from harness.storage.reads import Reads, are_current, of_files, state_of, without_code
-from harness.storage.store import Record
+from harness.suite.privacy.guard import current_secrets
 
 
-@dataclass
 class Ledger:
-    """How each unit ended, by key."""
+    """The one thing in a run that changes as units end."""
 
-    records: dict[str, Record]
-    failures: dict[str, str] = field(default_factory=dict)
-    computed: int = 0
-    cached: int = 0
-    # Leaves out the units that never started because they needed a failed one.
-    failed: int = 0
-    # Code may keep what it read for one unit and use it in the next.
-    _reads: dict[int, Reads] = field(default_factory=dict)
+    def __init__(self, context: RunContext) -> None:
+        self.records: dict[str, Record] = {}
+        self.failures: dict[str, Failure] = {}
+        # `failed` leaves out the units that never started because they needed a failed one.
+        self.counts = {"computed": 0, "cached": 0, "failed": 0}
+        self._context = context
+        # Code may keep what it read for one unit and use it in the next.
+        self._reads: dict[int, Reads] = {}
+        self.images = lru_cache(1)(self._read_images)
+        self.memo = lru_cache(1)(self._new_memo)
 
-    def failure_among(self, units: Sequence[Unit]) -> str | None:
+    def recall(self, units: Iterable[Unit]) -> None:
+        """Takes from the store the units that it has, unless what they read has changed."""
+        state = cache(state_of)
+        for unit in units:
+            record = self._context.store.load(unit.key, needs_images=unit.keeps_images)
+            if record and are_current(record.facts["reads"], state):
+                self.records[unit.key] = record
+                self.counts["cached"] += 1
+
+    def enter(self, unit: Unit, result: Outcome | Failure) -> None:
+        if isinstance(result, Failure):
+            self.failures[unit.key] = result
+            self.counts["failed"] += not self.failure_among(unit.needs)
+            return
+        facts = result.record.facts | {"reads": self._all_reads(unit, result.record)}
+        record = Record(result.record.arrays, current_secrets().hidden_in(facts))
+        self._context.store.save(unit.key, record, result.images if unit.keeps_images else None)
+        self.records[unit.key] = record
+        self.counts["computed"] += 1
+
+    def record_of(self, unit: Unit) -> Record:
+        return self.records[unit.key]
+
+    def failure_among(self, units: Sequence[Unit]) -> Failure | None:
         return next((self.failures[unit.key] for unit in units if unit.key in self.failures), None)
 
-    def enter(self, unit: Unit, ending: Ending) -> None:
-        """Stores the unit's outcome, or notes its failure."""
-        if isinstance(ending, str):
-            self.failures[unit.key] = ending
-            self.failed += not self.failure_among(unit.needs)
-            return
-        record, images = ending
-        facts = record.facts | {"reads": self._all_reads(unit, record)}
-        record = Record(record.arrays, current_secrets().hidden_in(facts))
-        unit.bench.store.save(unit.key, record, images if unit.keeps_images else None)
-        self.records[unit.key] = record
-        self.computed += 1
+    def joined(self, units: Sequence[Unit]) -> Arrays:
+        """The units' arrays, end to end."""
+        parts = [self.record_of(unit).arrays for unit in units]
+        if len(parts) == 1:
+            return parts[0]
+        return {name: np.concatenate([np.atleast_1d(p[name]) for p in parts]) for name in parts[0]}
+
+    def _read_images(self, chunk: Chunk) -> Tensor:
+        return self._context.data.test.take(chunk.indices).to(self._context.device)
+
+    def _new_memo(self, model: KeyedModel) -> dict[Hashable, Any]:
+        return {}
 
     def _all_reads(self, unit: Unit, record: Record) -> Reads:
-        """A worker's copies of the suite's files are not the ones to watch."""
-        own = without_code(record.facts["reads"]) if unit.travels else record.facts["reads"]
-        reads = own
+        # A worker's copies of the suite's files are not the ones to watch.
+        reads = own = without_code(record.facts["reads"]) if unit.travels else record.facts["reads"]
         for author in filter(None, (unit.author, unit.model)):
             self._reads[id(author)] = own | self._reads.get(id(author), {})
             reads = reads | self._reads[id(author)]
         for need in unit.needs:
-            reads = self.records[need.key].facts["reads"] | reads
+            reads = self.record_of(need).facts["reads"] | reads
         return reads | of_files(unit.model.contents.files | unit.code.files)
-
-    def counts(self) -> dict[str, int]:
-        return {"computed": self.computed, "cached": self.cached, "failed": self.failed}
-
-
-def recall(units: list[Unit], bench: Bench) -> Ledger:
-    """A ledger of the units that the store has."""
-    ledger, state = Ledger(bench.records), cache(state_of)
-    for unit in units:
-        record = bench.store.load(unit.key, needs_images=unit.keeps_images)
-        if record and are_current(record.facts["reads"], state):
-            ledger.records[unit.key] = record
-            ledger.cached += 1
-    return ledger

@@ -14,14 +14,15 @@ from typing import Any
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
-from harness.allocator import reusing_freed_memory
-from harness.attacks.attempts import Attempt, Outcome
-from harness.devices import batch_size, choose_device, kind_of, repeatable_float32
+from harness.execution.allocator import reusing_freed_memory
 from harness.execution.deadline import interrupt
-from harness.execution.endings import Ending, endings_of, too_late
+from harness.execution.failures import results_of, too_late
 from harness.execution.identity import Identity
 from harness.execution.packing import importable
 from harness.models.classifier import Classifier
+from harness.models.devices import batch_size, choose_device, kind_of, repeatable_float32
+from harness.records.outcomes import Failure, Outcome
+from harness.search.attempts import Attempt
 
 # How long an attack gets to stop, and then the run to fetch the news, before the process ends.
 GRACE_SECONDS = 5
@@ -92,7 +93,7 @@ class Order:
     time_limit: float
 
 
-def carry_out(supplies_name: str, order: Order) -> list[Ending]:
+def carry_out(supplies_name: str, order: Order) -> list[Outcome | Failure]:
     """The attack runs in a thread of its own, which this one watches."""
     worker: Any = get_worker()
     supplies: Supplies = worker.plugins[supplies_name]
@@ -103,12 +104,12 @@ def carry_out(supplies_name: str, order: Order) -> list[Ending]:
         raise RuntimeError(
             f"the worker {worker.name} has {label} where the first had {order.label}"
         )
-    endings: list[Ending] = []
+    results: list[Outcome | Failure] = []
 
     def run() -> None:
         with closing(_outcomes(order, supplies)) as outcomes:
-            for ending in endings_of(outcomes, len(order.budgets), order.time_limit):
-                endings.append(ending)
+            for result in results_of(outcomes, len(order.budgets), order.time_limit):
+                results.append(result)
 
     thread = threading.Thread(target=run, daemon=True)
     task = worker.state.tasks[worker.get_current_task()]
@@ -117,22 +118,22 @@ def carry_out(supplies_name: str, order: Order) -> list[Ending]:
         _turn.release()
         return []
     thread.start()
-    if _comes_to_an_end(thread, endings, order.time_limit, task):
+    if _comes_to_an_end(thread, results, order.time_limit, task):
         _turn.release()
     else:  # It keeps the turn, so that nothing runs beside it. The nanny starts a new worker.
         threading.Timer(GRACE_SECONDS, os._exit, [1]).start()
     late = [too_late(order.time_limit)] * len(order.budgets)
-    return [*endings, *late][: len(order.budgets)]
+    return [*results, *late][: len(order.budgets)]
 
 
 def _comes_to_an_end(
-    thread: threading.Thread, endings: list[Ending], time_limit: float, task: Any
+    thread: threading.Thread, results: list[Outcome | Failure], time_limit: float, task: Any
 ) -> bool:
     """Waits for it. Only a thread that is stuck outside Python outlasts its deadline."""
     done, patience = None, 0.0
     while thread.is_alive():
-        if len(endings) != done:  # The limit is for each unit.
-            done, patience = len(endings), time.monotonic() + time_limit + GRACE_SECONDS
+        if len(results) != done:  # The limit is for each unit.
+            done, patience = len(results), time.monotonic() + time_limit + GRACE_SECONDS
         if task.state == "cancelled":  # Its run was stopped.
             interrupt(thread)
             patience = min(patience, time.monotonic() + GRACE_SECONDS)
@@ -149,4 +150,4 @@ def _outcomes(order: Order, supplies: Supplies) -> Generator[Outcome, None, None
         attempt = replace(attempt, data=supplies[order.data] if order.data else None)
         outcomes = attempt.outcomes(supplies[order.model], order.budgets)
         for (record, images), keeps in zip(outcomes, order.keeps_images, strict=True):
-            yield record, images if keeps else None
+            yield Outcome(record, images if keeps else None)

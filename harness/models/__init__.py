@@ -1,1 +1,1 @@
-"""Step 3: the suite's models, built, trained, and put behind one boundary."""
+"""The suite's models: built, trained, and put behind one boundary on one device."""

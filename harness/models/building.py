@@ -1,72 +1,46 @@
-"""Builds the suite's models, trains those that need it, and stacks their defenses."""
+"""Calls a model's builder, and reads what the result expects of its input."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from harness.batches import is_out_of_memory
 from harness.components.configured import Configured
 from harness.data.class_names import Names
 from harness.data.resizing import Resize
+from harness.data.selection import height_and_width
 from harness.data.splits import Data
-from harness.devices import kind_of
-from harness.errors import InputError, describe
 from harness.models.adapters import Adapter
-from harness.models.classifier import Classifier, Profile
-from harness.models.declarations import Fitting, Model, defense_traits
-from harness.models.inspection import inspected
-from harness.models.lending import borrowed
-from harness.progress import Progress
-from harness.seeds import derive_seed, seeded
-from harness.storage.code_fingerprint import library_digest
-from harness.storage.contents import Contents, contents_of
-from harness.storage.fingerprint import digest
-from harness.storage.reads import Reads, are_current, noting_reads, of_files
-from harness.storage.store import Record, Store
-from harness.suite.entries import Setup, height_and_width
+from harness.models.declarations import Model
+from harness.models.setup import Setup
+from harness.records.errors import InputError
+from harness.storage.seeds import derive_seed, seeded
 
 
 @dataclass(frozen=True)
-class Stack:
-    """A model behind its defenses: what it held before any pass, and what the first ones read."""
-
-    module: nn.Module
-    contents: Contents
-    profile: Profile
-    # None for a model that casts its input itself, and so keeps its own precision.
-    dtype: torch.dtype | None
-    reads: Reads
-    # The digest of the images of those passes.
-    examples: str
-
-
 class BuiltModel:
-    """One builder's model, shared by every entry that takes it with `from`."""
+    """What a builder made, with the suite's set-up of it and the data as it was shown them."""
 
-    def __init__(
-        self, builder: Configured, setup: Setup, data: Data, seed: int, device: torch.device
-    ) -> None:
-        self.builder, self.setup, self._seed, self._device = builder, setup, seed, device
-        self._data = data.resized(Resize(height_and_width(setup.size))) if setup.size else data
+    builder: Configured
+    setup: Setup
+    model: Model
+    data: Data
+
+    @classmethod
+    def of(cls, builder: Configured, setup: Setup, data: Data, seed: int) -> Self:
+        data = data.resized(Resize(height_and_width(setup.size))) if setup.size else data
         with seeded(derive_seed(seed, "build")):
-            built = builder.make(nn.Module | Model, self._data)
-        self.model = built if isinstance(built, Model) else Model(built)
-        if not isinstance(self.model.network, nn.Module):
-            raise InputError(f"expected a torch.nn.Module, found {type(self.model.network)}")
-        if self.model.fit:
-            self._data.train  # noqa: B018 (a missing training split is bad input, to be found now)
+            built = builder.make(nn.Module | Model, data)
+        model = built if isinstance(built, Model) else Model(built)
+        if not isinstance(model.network, nn.Module):
+            raise InputError(f"expected a torch.nn.Module, found {type(model.network)}")
+        if model.fit:
+            data.train  # noqa: B018 (a missing training split is bad input, to be found now)
             if setup.class_names:
                 raise InputError("training gives it the data's order", option="class_names")
         if setup.channel_order == "bgr" and data.shape[0] != 3:
             raise InputError(f"the images have {data.shape[0]} channel(s)", option="channel_order")
-        self.class_order: tuple[int, ...] | None = None
-        self._trained: str | None = None
-        self._stacks: dict[tuple[Configured, ...], Stack] = {}
+        return cls(builder, setup, model, data)
 
     @property
     def class_names(self) -> Names | None:
@@ -91,11 +65,10 @@ class BuiltModel:
         side = published.shorter_side and published.shorter_side * min(size) // min(published.size)
         return Resize(size, side, published.interpolation)
 
-    def take_pixels(self, shape: tuple[int, ...]) -> None:
-        """Fits the model to the suite's pixels. It is keyed now, before any pass can change it."""
+    def adapter_for(self, shape: tuple[int, ...]) -> Adapter:
         named, setup = self.image_size, self.setup
         size = height_and_width(setup.size) if setup.size else named.size if named else None
-        self.adapter = Adapter(
+        return Adapter(
             size=None if size == shape[1:] else size,
             interpolation=named.interpolation if named else "bilinear",
             blue_first=setup.channel_order == "bgr",
@@ -103,134 +76,3 @@ class BuiltModel:
             scale=setup.scale or self.model.scale,
             output=setup.output,
         )
-        self.module = self.adapter.around(self.model.network)
-        # Only the training images shape the weights, whatever else `fit` holds.
-        training = {id(self._data): self._data.train} if self.model.fit else {}
-        self._as_built = contents_of(self.module, self.model.fit, known=training)
-
-    @cached_property
-    def _training_key(self) -> str:
-        machine = kind_of(self._device), library_digest("torch")
-        return digest(self._as_built.digest, self._data.train, self._seed, *machine)
-
-    def recall_weights(self, store: Store) -> bool:
-        """Loads the trained weights if the store has them. Says whether the model is ready."""
-        if self.model.fit is None:
-            return True
-        record = store.load_weights(self._training_key)
-        if record is None or not are_current(record.facts["reads"]):
-            return False
-        self._take(record)
-        return True
-
-    def train(self, store: Store, progress: Progress) -> None:
-        if self.model.fit is None:
-            return
-        key, reads = self._training_key, Reads()
-        with store.training_lock(key):
-            if self.recall_weights(store):
-                return
-            self.module.to(self._device)
-            with seeded(derive_seed(self._seed, "train")), torch.enable_grad(), noting_reads(reads):
-                self.model.fit(Fitting(progress, store.checkpoints(key), self.module))
-            state = self.model.network.state_dict()
-            weights = {name: each.cpu().numpy() for name, each in state.items()}
-            record = Record(weights, {"reads": reads | of_files(self._as_built.files)})
-            store.save_weights(key, record)
-            # Fresh weights take the same way as cached ones, so that memory layouts match too.
-            self._take(record)
-
-    def _take(self, record: Record) -> None:
-        network: Any = self.model.network
-        network.to(memory_format=torch.contiguous_format)
-        network.load_state_dict({name: torch.tensor(each) for name, each in record.arrays.items()})
-        self._trained = digest(sorted(record.arrays.items()))
-        self._stacks.clear()
-
-    def classifier(
-        self, defenses: tuple[Configured, ...], examples: Tensor, loans: ExitStack
-    ) -> Classifier:
-        """The model behind `defenses`, which images meet in order; lent until `loans` ends."""
-        undefended = self.classifier((), examples, loans) if defenses else None
-        stack = self.stack(defenses, examples)
-        model = self._lent(stack.module, stack.contents, stack.dtype, loans)
-        profile = replace(stack.profile, class_order=self.class_order)
-        return model.but(profile=profile, undefended=undefended, cost=(undefended or model).cost)
-
-    def stack(self, defenses: tuple[Configured, ...], examples: Tensor) -> Stack:
-        if defenses not in self._stacks:
-            module = self.module
-            with seeded(derive_seed(self._seed, "defend")):
-                for each in reversed(defenses):
-                    module = each.make(nn.Module, module)
-            contents = contents_of(module, known={id(self.module): (self._as_built, self._trained)})
-            stack = self._inspected(module, contents, examples)
-            if any(defense_traits(each).random for each in defenses):
-                stack = replace(stack, profile=replace(stack.profile, random=True))
-            self._stacks[defenses] = stack
-        return self._stacks[defenses]
-
-    def _lent(
-        self, module: nn.Module, contents: Contents, dtype: torch.dtype | None, loans: ExitStack
-    ) -> Classifier:
-        loans.enter_context(borrowed(module, self._device, dtype))
-        held = set(module.modules())
-        for hidden in (*self._as_built.modules, *contents.modules):  # In a closure or a global.
-            if hidden not in held:
-                loans.enter_context(borrowed(hidden))
-                held |= set(hidden.modules())
-        path = next((n for n, part in module.named_modules() if part is self.model.network), "")
-        return Classifier(module, network_path=path, device=self._device)
-
-    def _inspected(self, module: nn.Module, contents: Contents, examples: Tensor) -> Stack:
-        def attempt(dtype: torch.dtype | None) -> Stack:
-            with ExitStack() as loans, noting_reads(reads := Reads()):
-                profile = inspected(self._lent(module, contents, dtype, loans), examples).profile
-            return Stack(module, contents, profile, dtype, reads, digest(examples.numpy()))
-
-        # Defenses are made on the model as it is lent, which may have been widened already.
-        if self._stacks and self._stacks[()].dtype is None:
-            return attempt(None)
-        try:
-            return attempt(torch.float32)
-        except InputError:
-            raise
-        except Exception as error:
-            shape = "×".join(map(str, examples.shape[1:]))
-            if is_out_of_memory(error):
-                raise InputError(f"memory is too short for this model on {shape} images") from error
-            if any(each.dtype != torch.float32 for each in module.parameters()):
-                with suppress(Exception):
-                    return attempt(None)
-            with ExitStack() as loans:
-                cause = _cause(self._lent(module, contents, torch.float32, loans), examples[:2])
-            raise InputError(
-                f"the model fails on the data's images, of shape {shape}, in float32: "
-                f"{describe(error)}{cause}"
-            ) from error
-
-
-OTHER_INPUTS: dict[str, Callable[[Tensor], Tensor]] = {
-    "It takes each image as one flat row: put nn.Flatten() in front of it": lambda x: x.flatten(1),
-    "It takes three channels: set `channels: 3` on a folder or a CSV file, or repeat the grey "
-    "channel in the model": lambda x: x.expand(-1, 3, -1, -1),
-    "It takes one channel: set `channels: 1` on a folder or a CSV file": lambda x: x[:, :1],
-    "It takes the channels last: start it with images.permute(0, 2, 3, 1)": lambda x: x.movedim(
-        1, 3
-    ),
-}
-
-
-def _cause(model: Classifier, images: Tensor) -> str:
-    """Names the form of input that the network does take, if it is a usual one."""
-    network = Classifier(model.network, device=model.device)
-    for cause, reshaped in OTHER_INPUTS.items():
-        with suppress(Exception), seeded(0):
-            if (other := reshaped(images)).shape != images.shape:
-                network.predict(other)
-                return f". {cause}"
-    return ". If it takes images of another size, give the model its `size`"
-
-
-def weights_digest(module: nn.Module) -> str:
-    return contents_of([*module.named_parameters(), *module.named_buffers()]).digest

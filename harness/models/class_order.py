@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from harness.data.class_names import Names, agree, are_numbers, overlap, positions
 from harness.data.sources import Sources
-from harness.errors import InputError
+from harness.records.errors import InputError
 
 
 def names_from_models(sources: Sources, models: Sequence[Names | None]) -> Names | None:

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from harness.batches import in_batches
-from harness.errors import InputError, unknown
+from harness.models.batches import in_batches
 from harness.models.outputs import class_outputs, entry_of
+from harness.records.errors import InputError, unknown
 
 LAST_HIDDEN = "last-hidden"
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from torch import nn
 
 from harness.components.configured import Configured
+from harness.components.progress import Progress
 from harness.data.resizing import Resize
-from harness.progress import Progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.batches import in_batches
-from harness.devices import batch_size
-from harness.errors import InputError, describe
+from harness.models.batches import in_batches
 from harness.models.classifier import Classifier
+from harness.models.devices import batch_size
 from harness.models.gradients import gradient_if_any
-from harness.seeds import seeded
+from harness.records.errors import InputError, describe
+from harness.storage.seeds import seeded
 
 LayerHook = Callable[[str, nn.Module, tuple[Any, ...], Any], None]
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.models.building import Stack
 from harness.models.classifier import Profile
+from harness.models.subject import Stack
+from harness.records.outcomes import Record
 from harness.storage.contents import Contents
 from harness.storage.fingerprint import digest
 from harness.storage.reads import UNREPEATABLE
-from harness.storage.store import Record, Store
+from harness.storage.store import Store
 
 # Thread counts and GPU kernels round differently, by far less than this share of the outputs.
 SAME_OUTPUTS = 1e-4

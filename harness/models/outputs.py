@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.errors import InputError
+from harness.records.errors import InputError
+
+LEAST_PROBABILITY = 1e-37
 
 
 def entries(output: Any) -> dict[int | str, Any]:
@@ -77,3 +79,13 @@ def _choices(output: Any) -> str:
         return f"It is one value, of {_form(output)}"
     listed = ", ".join(f"{key!r} ({_form(part)})" for key, part in parts.items())
     return f"Set `output` to the entry that holds the logits: {listed}"
+
+
+def are_probabilities(outputs: Tensor, tolerance: float = 1e-3) -> bool:
+    """Whether every row is a distribution."""
+    return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < tolerance).all())
+
+
+def logits_of_probabilities(probabilities: Tensor) -> Tensor:
+    """Finite even where a probability has underflowed to 0."""
+    return probabilities.clamp(min=LEAST_PROBABILITY).log()

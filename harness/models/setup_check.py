@@ -13,12 +13,12 @@ import torch
 from scipy.special import bdtrc
 from torch import Tensor, nn
 
-from harness.batches import in_batches
 from harness.data.class_names import Names
-from harness.errors import InputError
 from harness.models.adapters import Adapter
-from harness.models.outputs import default_key, entries, heads
-from harness.wording import percent
+from harness.models.batches import in_batches
+from harness.models.outputs import are_probabilities, default_key, entries, heads
+from harness.records.errors import InputError
+from harness.records.wording import percent
 
 Lines = dict[str, Any]
 Head = int | str | None
@@ -51,7 +51,7 @@ RANDOM_MODEL_DRAWS = 16
 
 
 @dataclass(frozen=True)
-class Subject:
+class Case:
     """A network as the suite sets it up, and clean images with their labels.
 
     `order` is its output for each label. `open_keys` are the keys that the suite could add.
@@ -86,7 +86,7 @@ class Hypothesis:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Scored:
     hypothesis: Hypothesis
     outputs: Outputs
     labels: Tensor
@@ -109,9 +109,7 @@ class Trial:
 
     @cached_property
     def probabilities(self) -> Tensor:
-        scores = self.scores
-        given = (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all()
-        return scores if given else scores.softmax(1)
+        return self.scores if are_probabilities(self.scores) else self.scores.softmax(1)
 
     @property
     def loss(self) -> float:
@@ -130,7 +128,7 @@ class Trial:
         guessing = float(self.labels.bincount().max()) / len(self.labels)
         return self.accuracy > guessing + (1 - guessing) / 4
 
-    def chance_of_lead(self, other: "Trial") -> float:
+    def chance_of_lead(self, other: "Scored") -> float:
         """McNemar's exact test, one-sided."""
         wins, losses = (
             int((self.correct > other.correct).sum()),
@@ -138,7 +136,7 @@ class Trial:
         )
         return float(bdtrc(wins - 1, wins + losses, 0.5)) if wins else 1.0
 
-    def clearly_beats(self, other: "Trial") -> bool:
+    def clearly_beats(self, other: "Scored") -> bool:
         saved = (self.accuracy - other.accuracy) / (1 - other.accuracy)
         convinces = (
             self.hypothesis.adapter is other.hypothesis.adapter
@@ -151,27 +149,27 @@ class Trial:
 
 
 @torch.no_grad()
-def find_mistake(subject: Subject) -> str | None:
+def find_mistake(case: Case) -> str | None:
     """What is demonstrably wrong or ambiguous, with the lines to add."""
-    adapter = replace(subject.adapter, output=None)
-    raw = adapter.around(subject.network)(subject.images[:1].repeat(2, 1, 1, 1))
-    stated = subject.adapter.output
+    adapter = replace(case.adapter, output=None)
+    raw = adapter.around(case.network)(case.images[:1].repeat(2, 1, 1, 1))
+    stated = case.adapter.output
     keys = list(entries(raw))
     head = keys[stated] if isinstance(stated, int) and stated not in keys else stated
     written = Hypothesis(
-        adapter, default_key(raw) if head is None else head, torch.tensor(subject.order), {}
+        adapter, default_key(raw) if head is None else head, torch.tensor(case.order), {}
     )
     if written.head not in heads(raw, 2):  # It is a property, or lies deeper.
-        written = replace(written, adapter=subject.adapter, head=None)
-    some, rest = slice(count := math.ceil(len(subject.labels) / 3)), slice(count, None)
-    glance = Trial(written, _outputs(subject, written.adapter, some), subject.labels[some])
+        written = replace(written, adapter=case.adapter, head=None)
+    some, rest = slice(count := math.ceil(len(case.labels) / 3)), slice(count, None)
+    glance = Scored(written, _outputs(case, written.adapter, some), case.labels[some])
     if (~glance.correct).sum() <= 1 and len(glance.outputs) == 1:
         return None
-    outputs = _outputs(subject, written.adapter, rest) if len(subject.labels) > 1 else {}
+    outputs = _outputs(case, written.adapter, rest) if len(case.labels) > 1 else {}
     outputs = {key: torch.cat([glance.outputs[key], each]) for key, each in outputs.items()}
-    first = best = Trial(written, outputs or glance.outputs, subject.labels)
+    first = best = Scored(written, outputs or glance.outputs, case.labels)
     for _ in range(MOST_MISTAKES):
-        better = [each for each in _challengers(subject, best) if each.clearly_beats(best)]
+        better = [each for each in _challengers(case, best) if each.clearly_beats(best)]
         if not better:
             break
         best = min(better, key=lambda trial: trial.brier_score)
@@ -180,72 +178,72 @@ def find_mistake(subject: Subject) -> str | None:
     return _ambiguous_heads(first) if stated is None and written.head != "logits" else None
 
 
-def _outputs(subject: Subject, adapter: Adapter, rows: Tensor | slice = slice(None)) -> Outputs:
-    module = adapter.around(subject.network)
-    size = 1 if subject.one_at_a_time else BATCH
+def _outputs(case: Case, adapter: Adapter, rows: Tensor | slice = slice(None)) -> Outputs:
+    module = adapter.around(case.network)
+    size = 1 if case.one_at_a_time else BATCH
 
     def one_draw() -> Outputs:
-        parts = in_batches(lambda x: heads(module(x.clone()), len(x)), subject.images[rows], size)
+        parts = in_batches(lambda x: heads(module(x.clone()), len(x)), case.images[rows], size)
         keys = [key for key in parts[0] if all(key in each for each in parts)]
         return {key: torch.cat([each[key] for each in parts]).cpu() for key in keys}
 
-    draws = [one_draw() for _ in range(RANDOM_MODEL_DRAWS if subject.random else 1)]
+    draws = [one_draw() for _ in range(RANDOM_MODEL_DRAWS if case.random else 1)]
     return {key: torch.stack([each[key] for each in draws]).mean(0) for key in draws[0]}
 
 
-def _challengers(subject: Subject, champion: Trial) -> list[Trial]:
+def _challengers(case: Case, champion: Scored) -> list[Scored]:
     """Other readings of the same outputs, and the other inputs that mend most of some errors."""
     wrong = (~champion.correct).nonzero()[:, 0]
     if len(wrong) < FEWEST_ERRORS:
         return []
 
-    def best_reading(hypothesis: Hypothesis, outputs: Outputs, labels: Tensor) -> Trial:
-        trials = (Trial(each, outputs, labels) for each in _readings(subject, hypothesis, outputs))
+    def best_reading(hypothesis: Hypothesis, outputs: Outputs, labels: Tensor) -> Scored:
+        trials = (Scored(each, outputs, labels) for each in _readings(case, hypothesis, outputs))
         return max(trials, key=lambda trial: trial.accuracy)
 
-    reread = best_reading(champion.hypothesis, champion.outputs, subject.labels)
+    reread = best_reading(champion.hypothesis, champion.outputs, case.labels)
     if reread.clearly_beats(champion):
         return [reread]
-    hypotheses = list(_inputs(subject, champion.hypothesis))
+    hypotheses = list(_inputs(case, champion.hypothesis))
     # Each round keeps those that mend enough of its errors, so that few meet all the images.
-    rounds: list[Tensor | slice] = [wrong[: subject.screened], wrong, slice(None)]
+    rounds: list[Tensor | slice] = [wrong[: case.screened], wrong, slice(None)]
     for rows in rounds:
         trials = []
         for hypothesis in hypotheses:
             with suppress(Exception):  # The network does not take such input.
-                outputs = _outputs(subject, hypothesis.adapter, rows)
-                trials.append(best_reading(hypothesis, outputs, subject.labels[rows]))
+                outputs = _outputs(case, hypothesis.adapter, rows)
+                trials.append(best_reading(hypothesis, outputs, case.labels[rows]))
         trials.sort(key=lambda trial: trial.brier_score)
         promising = [each.hypothesis for each in trials if each.accuracy >= ERRORS_SAVED]
         hypotheses = promising[:FINALISTS]
     return trials
 
 
-def _readings(subject: Subject, hypothesis: Hypothesis, outputs: Outputs) -> Iterator[Hypothesis]:
+def _readings(case: Case, hypothesis: Hypothesis, outputs: Outputs) -> Iterator[Hypothesis]:
     """The hypothesis itself comes first, so that it wins a tie."""
     for head in dict.fromkeys([hypothesis.head, *outputs]):
         read = (
             hypothesis if head == hypothesis.head else hypothesis.but({"output": head}, head=head)
         )
-        for each in (read, *_orders(subject, read)):
-            goals = each.order[subject.labels]
+        for each in (read, *_orders(case, read)):
+            goals = each.order[case.labels]
             if goals.min() >= 0 and goals.max() < outputs[head].shape[1]:
                 yield each
 
 
-def _orders(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+def _orders(case: Case, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
     """Labels that are off by one, and classes sorted as text or by the numbers in their names."""
     if {"first_label", "class_names"} & hypothesis.lines.keys():
         return
-    if "first_label" in subject.open_keys:
+    if "first_label" in case.open_keys:
         none = hypothesis.order.new_tensor([-1])
         for shift, order in (1, (none, hypothesis.order[:-1])), (-1, (hypothesis.order[1:], none)):
-            line = {"first_label": subject.first_label + shift}
+            line = {"first_label": case.first_label + shift}
             yield hypothesis.but(line, order=torch.cat(order))
-    if "class_names" in subject.open_keys and len(set(subject.names)) == len(subject.names):
+    if "class_names" in case.open_keys and len(set(case.names)) == len(case.names):
         for key in (str, str.casefold, _natural):
-            places = {name: place for place, name in enumerate(sorted(subject.names, key=key))}
-            sorted_order = torch.tensor([places[name] for name in subject.names])
+            places = {name: place for place, name in enumerate(sorted(case.names, key=key))}
+            sorted_order = torch.tensor([places[name] for name in case.names])
             yield hypothesis.but({"class_names": list(places)}, order=sorted_order)
 
 
@@ -253,14 +251,14 @@ def _natural(name: str) -> list[Any]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
-def _inputs(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    for lines, changes in _changes_of_input(subject, hypothesis.adapter):
-        if lines.keys() <= subject.open_keys:
+def _inputs(case: Case, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
+    for lines, changes in _changes_of_input(case, hypothesis.adapter):
+        if lines.keys() <= case.open_keys:
             yield hypothesis.but(lines, adapter=replace(hypothesis.adapter, **changes))
 
 
-def _changes_of_input(subject: Subject, adapter: Adapter) -> Iterator[tuple[Lines, dict[str, Any]]]:
-    images = subject.images.flip(1) if adapter.blue_first else subject.images
+def _changes_of_input(case: Case, adapter: Adapter) -> Iterator[tuple[Lines, dict[str, Any]]]:
+    images = case.images.flip(1) if adapter.blue_first else case.images
     channels = (adapter.preprocess(images[:1]) if adapter.preprocess is not None else images).shape[
         1
     ]
@@ -287,7 +285,7 @@ def _changes_of_input(subject: Subject, adapter: Adapter) -> Iterator[tuple[Line
         combined = [({}, {}), ({"scale": other_scale}, {"scale": other_scale})]
         for lines, changes in (*combined, normalised(CAFFE_MEAN, [1], 255)):
             yield turned | lines, changes | {"blue_first": not adapter.blue_first}
-    for size in {tuple(images.shape[2:]), subject.own_size} - {adapter.size or images.shape[2:]}:
+    for size in {tuple(images.shape[2:]), case.own_size} - {adapter.size or images.shape[2:]}:
         yield {"size": list(size)}, {"size": size}
 
 
@@ -300,7 +298,7 @@ class _Normalize(nn.Module):
         return (images - self.mean) / self.std
 
 
-def _advice(written: Trial, best: Trial) -> str:
+def _advice(written: Scored, best: Scored) -> str:
     lines = dict(best.hypothesis.lines)
     text = (
         f"the set-up looks wrong. As written it gets {percent(written.accuracy)} of "
@@ -325,7 +323,7 @@ def _as_yaml(key: str, value: Any) -> str:
     return f"\n    {key}: " + (text if key in ("class_names", "output") else text.replace('"', ""))
 
 
-def _ambiguous_heads(written: Trial) -> str | None:
+def _ambiguous_heads(written: Scored) -> str | None:
     """Where another entry classifies about as well, but not alike, either could be meant."""
     trials = [
         replace(written, hypothesis=replace(written.hypothesis, head=head))

@@ -1,1 +1,1 @@
-"""Step 4: the suite becomes units of work."""
+"""Turns a suite into units of work."""

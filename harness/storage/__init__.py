@@ -1,1 +1,1 @@
-"""Step 6: each finished unit is kept under a key that covers all it depends on."""
+"""Keys, seeds, and the cache that keeps each finished unit."""

@@ -7,9 +7,7 @@ import uuid
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -17,15 +15,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-Arrays = dict[str, NDArray[Any]]
-
-
-@dataclass(frozen=True)
-class Record:
-    """What a unit stored, less its images: arrays, and facts as JSON."""
-
-    arrays: Arrays
-    facts: dict[str, Any]
+from harness.records.outcomes import Record
 
 
 class Store:

@@ -1,1 +1,1 @@
-"""Step 1: a suite file becomes validated settings."""
+"""Reads a suite file and validates it."""

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
-from harness.errors import InputError, Key
-from harness.privacy.credentials import NAMED_BLOCKS
+from harness.records.errors import InputError, Key
+from harness.suite.privacy.credentials import NAMED_BLOCKS
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _PART = re.compile(rf"(?:^|(?<=\.))(?:(?P<quoted>{_QUOTED})(?=\.|$)|[^.]*)(?:\.|$)")

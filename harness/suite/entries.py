@@ -1,42 +1,17 @@
-"""The keys of `data` and of a model that mean the same whatever component they stand beside."""
+"""Reads the entries of a suite that hold more than one component's options."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import AfterValidator, Field, PositiveInt, StrictInt
+from pydantic import Field
 
-from harness.components.configured import Configured, Defense, Source, configure, options_model
-from harness.components.options import Context, Number, Options
-from harness.errors import InputError
-
-LONGEST_SIDE = 4096
-
-
-def height_and_width(size: int | tuple[int, int]) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
-
-
-def _modest(size: int | tuple[int, int]) -> int | tuple[int, int]:
-    if (side := max(height_and_width(size))) > LONGEST_SIDE:
-        raise ValueError(f"expected sides of at most {LONGEST_SIDE:,} pixels, found {side:,}")
-    return size
-
-
-Size = Annotated[PositiveInt | tuple[PositiveInt, PositiveInt], AfterValidator(_modest)]
-
-
-class Selection(Options):
-    """The keys of `data` that mean the same for every source."""
-
-    samples: PositiveInt | None = None
-    select: Literal["random", "first"] = "random"
-    train: Source | None = None
-    size: Size | None = None
-    classes: Any = None
-    class_names: tuple[str, ...] | None = None
-    # The number that the source gives to the models' first class.
-    first_label: int = 0
+from harness.components.configured import Configured, Defense, configure, options_model
+from harness.components.options import Context, Options
+from harness.models.setup import Setup
+from harness.records.errors import InputError, unknown
+from harness.threats.norms import NORMS, spelt_as_usual
+from harness.threats.threat import Threat
 
 
 class Layers(Options):
@@ -44,17 +19,6 @@ class Layers(Options):
 
     base: str | None = Field(None, alias="from")
     defenses: tuple[Defense, ...] = ()
-
-
-class Setup(Options):
-    """What a model expects of its input, and how its output is to be read."""
-
-    scale: Annotated[Number, Field(gt=0)] | None = None
-    channel_order: Literal["rgb", "bgr"] = "rgb"
-    size: Size | None = None
-    output: StrictInt | str | None = None
-    class_names: tuple[str, ...] | None = None
-    check_setup: bool = True
 
 
 @dataclass(frozen=True)
@@ -105,3 +69,19 @@ def _builders_keys(entry: Any, context: Context) -> list[str]:
     except (InputError, KeyError, TypeError):
         return []  # `configure` names the fault.
     return options_model(target).key_names()
+
+
+def read_threat(entry: Any, context: Context) -> Threat:
+    """With no `use` it is the ball of its `norm`."""
+    if isinstance(entry, Mapping) and "use" not in entry:
+        norm, options = split_keys(entry, ["norm"])
+        if not norm:
+            raise InputError("this key is required", option="norm")
+        if (name := spelt_as_usual(norm["norm"])) not in NORMS:
+            raise InputError(unknown("value", norm["norm"], NORMS), option="norm")
+        entry = {"use": name, **options}
+    configured = configure("threats", entry, context)
+    threat = configured.options
+    if not (isinstance(threat, Threat) and getattr(threat, "name", None) == configured.name):
+        raise InputError(f"expected '{configured.name}' to be a subclass of Threat with that name")
+    return threat

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError, Key
-from harness.privacy.credentials import credentials_in, names_a_secret, secret_name
-from harness.privacy.placeholders import ESCAPED, OPENING, PLACEHOLDER
-from harness.privacy.secrets import PREFIX, Secrets
+from harness.records.errors import InputError, Key
+from harness.suite.privacy.credentials import credentials_in, names_a_secret, secret_name
+from harness.suite.privacy.placeholders import ESCAPED, OPENING, PLACEHOLDER
+from harness.suite.privacy.secrets import PREFIX, Secrets
 from harness.suite.yaml_text import Document, located
 
 _PART = re.compile(rf"{re.escape(ESCAPED)}|{PLACEHOLDER.pattern}|{re.escape(OPENING)}")

@@ -7,8 +7,8 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from harness.components.options import Number, Options
-from harness.output.results import WORST_CASE
-from harness.wording import eps_text, measure_name
+from harness.records.schemas import WORST_CASE
+from harness.records.wording import eps_text, measure_name
 
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from harness.components.options import SHIPPED, resolve_path, shipped_folder
-from harness.privacy.folders import split_callable
-from harness.privacy.placeholders import PLACEHOLDER, escaped, has_placeholder, texts_in
+from harness.components.options import SHIPPED, Written, resolve_path, shipped_folder
 from harness.suite.environment import Environment
-from harness.suite.yaml_text import Written
+from harness.suite.privacy.folders import split_callable
+from harness.suite.privacy.placeholders import PLACEHOLDER, escaped, has_placeholder, texts_in
 
 
 class Speller:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.errors import InputError
-from harness.privacy.placeholders import PLACEHOLDER
+from harness.records.errors import InputError
 from harness.suite.dotted_keys import set_key
+from harness.suite.privacy.placeholders import PLACEHOLDER
 
 LARGEST_GRID = 1000
 

@@ -9,12 +9,12 @@ import pydantic
 
 from harness.components.options import problems_in
 from harness.components.registry import KINDS, Registry
-from harness.errors import InputError, Key, SuiteError, unknown
-from harness.privacy.credentials import NAMED_BLOCKS
-from harness.privacy.guard import current_secrets
+from harness.components.shipped import shipped_suites
+from harness.records.errors import InputError, Key, SuiteError, unknown
 from harness.suite.dotted_keys import quoted, set_key, split_setting
 from harness.suite.environment import Environment
-from harness.suite.shipped import shipped_suites
+from harness.suite.privacy.credentials import NAMED_BLOCKS
+from harness.suite.privacy.guard import current_secrets
 from harness.suite.yaml_text import MOST_BYTES, Document, located
 
 SuiteSource = str | Path | Mapping[str, Any]

@@ -4,30 +4,18 @@ import itertools
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import Reader
 
-from harness.errors import InputError, Key
+from harness.components.options import Written
+from harness.records.errors import InputError, Key
 
 MOST_BYTES = 2**19
 MOST_VALUES = 100_000
 DEEPEST = 30
-
-
-class Written(str):
-    """Text that knows where it was written, in case it is a relative path."""
-
-    folders: tuple[Path, ...] = ()
-
-    def key_parts(self) -> tuple[object, ...]:
-        return ("".join(self),)
-
-    def within(self, folders: tuple[Path, ...]) -> Self:
-        self.folders = folders
-        return self
 
 
 def located(values: Any, *folders: Path) -> Any:

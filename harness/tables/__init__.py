@@ -1,1 +1,1 @@
-"""Step 7: stored verdicts become figures, and analyses add theirs."""
+"""Turns stored verdicts into figures."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import betaincinv
 
-from harness.data.eight_bits import within
-from harness.storage.store import Arrays
+from harness.records.outcomes import Arrays
+from harness.threats.eight_bits import within
 
 # In standard errors: how much better another candidate must be to replace the best attack's.
 CLEAR_LEAD = 1.5

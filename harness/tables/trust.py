@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import pandas as pd
 
-from harness.wording import WORST_CASE, measure_name
+from harness.records.schemas import WORST_CASE
+from harness.records.wording import measure_name
 
 
 def with_trust(summary: pd.DataFrame, findings: pd.DataFrame) -> pd.DataFrame:

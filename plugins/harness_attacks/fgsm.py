@@ -3,19 +3,15 @@
 from collections.abc import Callable
 
 from torch import Tensor
-from torch.nn import functional
 
 from harness import Task, attack
+from harness.search import Criterion, Search
 
 
 @attack(kind="scalable", one_step=True)
 def fgsm(task: Task) -> Callable[[float], Tensor]:
     """One step up the cross-entropy, in float32. One gradient serves every eps."""
-
-    def loss(outputs: Tensor, goals: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs, goals, reduction="none")
-
     # No faster copy: rounding would flip the sign of tiny gradients, and peers would disagree.
-    _, gradient = task.steering(copy=False).gradient(task.images, loss, task.goals)
-    direction = task.norm.steepest(-gradient if task.targeted else gradient)
+    search = Search(task, steering=task.steering(copy=False))
+    direction = task.threat.steepest(search.gradient(Criterion.cross_entropy, observed=False))
     return lambda eps: (task.images + eps * direction).clamp(0, 1)

@@ -1,15 +1,17 @@
 """Projected gradient descent, after Madry et al."""
 
 import math
-from functools import partial
-from typing import Annotated, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness import Number, Steering, Task, attack, margin
+from harness import Number, Task, attack
+from harness.search import ActiveSet, Criterion, Search
 
+LOSSES = {"cross-entropy": Criterion.cross_entropy, "margin": Criterion.margin}
 OPENING_STEPS = 10
 SETTLING_STEPS = 6
 SETTLED_SHARE = 1 / 30
@@ -17,7 +19,7 @@ SETTLED_SHARE = 1 / 30
 
 class Step(NamedTuple):
     size: float
-    opening: bool
+    loss: Callable[[Criterion, Tensor], Tensor]
     # An image has settled if its margin wavers by less than this share of the way still to go.
     settled_share: float = 0
 
@@ -31,76 +33,53 @@ def pgd(
     restarts: PositiveInt = 1,
     random_start: bool = True,
     stop_early: bool = True,
+    loss: Literal["cross-entropy", "margin"] | None = None,
 ) -> Tensor:
-    """Projected gradient descent. An image stops once it is broken, or has settled.
+    """Projected gradient descent. Returns each image's best point, and stops it once it is broken.
 
-    The opening steps climb the cross-entropy, which weighs every rival class, and shrink from eps
-    to their usual size. The rest climb the margin to the best rival. `step_size` fixes all sizes.
+    With a `loss` it is the textbook algorithm: equal steps up that loss on the model itself, and
+    no image is given up. Without, it opens with long steps up the cross-entropy, goes on up the
+    margin, and with `stop_early` gives up on an image that has settled.
     """
-    size, opening = task.step_size(step_size, steps), min(OPENING_STEPS, math.ceil(steps / 2))
-    first = step_size or max(size, task.eps)
-    schedule = [Step(first + (size - first) * count / opening, True) for count in range(opening)]
-    settles = stop_early and not task.model.random
+    size = task.step_size(step_size, steps)
+    if loss:
+        schedule = [Step(size, LOSSES[loss])] * steps
+    else:
+        first = step_size or max(size, task.eps)
+        schedule = _tuned_schedule(steps, first, size, stop_early and not task.model.random)
+    steering, rank = task.steering(copy=not loss), LOSSES[loss] if loss else None
+    runs = ActiveSet(task.images, check_every=1)
+    for restart in runs.steps(restarts):
+        start = runs.points
+        if random_start or restart:
+            start = task.region[runs.rows].random(task.generator)
+        recent = start.new_full((len(start), SETTLING_STEPS), math.nan)
+        search = Search(task, runs.rows, start=start, steering=steering, rank=rank, recent=recent)
+        runs.offer(_descend(search, schedule), search.best_scores)
+        runs.finish(search.broken[runs.rows])
+    return runs.best
+
+
+def _tuned_schedule(steps: int, first: float, size: float, settles: bool) -> list[Step]:
+    """The cross-entropy weighs every rival class at first. Then only the best one matters."""
+    opening = min(OPENING_STEPS, math.ceil(steps / 2))
+    sizes = (first + (size - first) * count / opening for count in range(opening))
     shares = (settles * min(SETTLED_SHARE, 1 / left) for left in range(steps - opening, 0, -1))
-    schedule += [Step(size, False, share) for share in shares]
-    steering, found = task.steering(), task.images.clone()
-    rows = torch.arange(len(found), device=found.device)
-    for restart in range(1, restarts + 1):
-        start = task.images[rows]
-        if random_start or restart > 1:
-            start = (start + task.norm.random(start, task.eps, task.generator)).clamp_(0, 1)
-        rows = _descend(task, steering, schedule, start, rows, found)
-        if restart < restarts:
-            rows = rows[~task.confirmed(found[rows], rows)]
-        if not len(rows):
-            break
-    return found
+    return [
+        *(Step(each, Criterion.soft_margin) for each in sizes),
+        *(Step(size, Criterion.margin, share) for share in shares),
+    ]
 
 
-def _cross_entropy(outputs: Tensor, goals: Tensor, *, targeted: bool) -> Tensor:
-    """In a form with the same gradient direction that does not vanish on confident images."""
-    column = goals[:, None]
-    lead = outputs.gather(1, column)[:, 0] - outputs.scatter(1, column, -math.inf).logsumexp(1)
-    return lead if targeted else -lead
-
-
-def _descend(
-    task: Task,
-    steering: Steering,
-    schedule: list[Step],
-    images: Tensor,
-    rows: Tensor,
-    found: Tensor,
-) -> Tensor:
-    """Writes each row's last image into `found`. Returns the rows not known to be broken."""
-    broken = torch.zeros(len(found), dtype=torch.bool, device=found.device)
-    started, clean, goals = rows, task.images[rows], task.goals[rows]
-    recent = images.new_full((len(rows), SETTLING_STEPS), math.nan)
-    for count, step in enumerate(schedule):
-        loss = partial(_cross_entropy if step.opening else margin, targeted=task.targeted)
-        outputs, gradient = steering.gradient(images, loss, goals)
-        margins = margin(outputs, goals, targeted=task.targeted)
-        delta = (images - clean).add_(task.norm.steepest(gradient), alpha=step.size)
-        stepped = task.norm.project(delta, task.eps).add_(clean).clamp_(0, 1)
+def _descend(search: Search, schedule: list[Step]) -> Tensor:
+    for count in search.steps(len(schedule)):
+        step, before, state = schedule[count], search.points, search.state
+        search.step(search.gradient(step.loss), step.size)
         if step.settled_share:
-            recent = torch.cat([recent[:, 1:], margins[:, None]], 1)
-        if count % steering.steps_between_checks == 0:
-            if (crossed := margins > 0).any():
-                broken[rows[crossed]] = task.confirmed(images[crossed], rows[crossed])
-            done = broken[rows]
-            if step.settled_share:
-                done |= _settled(recent, step.settled_share, images, stepped)
-            if done.any():
-                found[rows[done]] = images[done]
-                going = (~done).nonzero()[:, 0]
-                rows, clean, goals, stepped, recent = (
-                    each[going] for each in (rows, clean, goals, stepped, recent)
-                )
-        images = stepped
-        if not len(rows):
-            break
-    found[rows] = images
-    return started[~broken[started]]
+            state.recent = torch.cat([state.recent[:, 1:], search.margins[:, None]], 1)
+            if search.checking:
+                search.finish(_settled(state.recent, step.settled_share, before, search.points))
+    return search.result()
 
 
 def _settled(recent: Tensor, share: float, images: Tensor, stepped: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from harness import WORST_CASE, Analysis, Measured, Results, interval
+from harness import Analysis, Measured, Results
+from harness.reporting import WORST_CASE, interval
 
 ROW = ["model", "threat", "eps"]
 

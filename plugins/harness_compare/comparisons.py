@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from harness import WORST_CASE, Analysis, Measured, Paired, Results, holm, paired_test
+from harness import Analysis, Measured, Results
+from harness.reporting import WORST_CASE, Paired, holm, paired_test
 
 PAIR = ("threat", "eps", "model_a", "model_b")
 COLUMNS = (

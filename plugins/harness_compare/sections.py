@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness import Results, Section, Table, eps_text, measure_name
+from harness import Results, Section, Table
+from harness.reporting import eps_text, measure_name
 
 MOST_CLASSES = 16
 

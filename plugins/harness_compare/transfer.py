@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from harness import Analysis, InputError, Measured, Replay, Results, Study, unknown
+from harness import Analysis, InputError, Measured, Results, Study, unknown
+from harness.reporting import Replay
 
 
 class Transfer(Analysis):

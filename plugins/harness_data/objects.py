@@ -9,7 +9,8 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from harness import Dataset, Factory, InputError, Split, as_pixels, describe, seeded
+from harness import Dataset, Factory, InputError, Split, as_pixels, describe
+from harness.search import seeded
 from harness_data.bit_depth import depth_notices
 from harness_data.items import Keys, as_array, label_array
 from harness_data.lazy_images import LazyImages

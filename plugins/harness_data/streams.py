@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
-from harness import InputError, seeded
+from harness import InputError
+from harness.search import seeded
 from harness_data.archives import MOST_BYTES
 from harness_data.items import Keys, as_array
 

@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness import Classifier, Number, defense
+from harness import Number, defense
+from harness.search import Classifier
 from harness_defenses.steps import Preprocessed
 
 Share = Annotated[Number, Field(gt=0, le=1)]

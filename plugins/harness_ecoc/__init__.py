@@ -17,11 +17,7 @@ def harness_models() -> dict[str, str]:
 
 @hookimpl
 def harness_attacks() -> dict[str, str]:
-    return {
-        "cw": "harness_ecoc.cw:cw",
-        "ecoc-bit": "harness_ecoc.bit_attack:ecoc_bit",
-        "lots": "harness_ecoc.lots:lots",
-    }
+    return {"ecoc-bit": "harness_ecoc.bit_attack:ecoc_bit"}
 
 
 @hookimpl

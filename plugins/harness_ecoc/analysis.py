@@ -8,7 +8,8 @@ import pandas as pd
 from pydantic import PositiveInt
 from sklearn.metrics import roc_auc_score
 
-from harness import Analysis, InputError, Measured, Probe, Results, Study, Trial
+from harness import Analysis, InputError, Measured, Probe, Results, Study
+from harness.reporting import Trial
 from harness_ecoc.probe import before_and_after
 
 Row = dict[str, Any]

@@ -1,11 +1,10 @@
 """What other plugins and scripts may use."""
 
+from harness_attacks.api import Settings
 from harness_ecoc.bit_attack import flip_bits
 from harness_ecoc.codebooks import hadamard
 from harness_ecoc.decoder import Ecoc, probabilities
 from harness_ecoc.logits import Logits
-from harness_ecoc.ray import onto_boundary
-from harness_ecoc.solver import Settings
 
 __all__ = [
     "Ecoc",
@@ -13,6 +12,5 @@ __all__ = [
     "Settings",
     "flip_bits",
     "hadamard",
-    "onto_boundary",
     "probabilities",
 ]

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness import NORMS, Classifier, InputError, Steering, Task, attack, keeping_modes, margin
+from harness import InputError, Task, attack
+from harness.search import NORMS, Classifier, Steering, keeping_modes
+from harness_attacks.api import PAPER, Decay, Problem, Settings, solve
 from harness_ecoc.codebooks import as_signs
 from harness_ecoc.logits import Logits
-from harness_ecoc.solver import PAPER, Decay, Problem, Settings, solve
 
 # A flipped bit must stay flipped under the rounding that differs between batch sizes.
 CONFIRMING_SHARE = 2e-5
@@ -47,7 +48,7 @@ def ecoc_bit(
     owners, words = places.repeat_interleave(aims.shape[1]), logits.codewords(aims.flatten())
 
     def won(outputs: Tensor, rows: Tensor) -> Tensor:
-        return margin(logits.decode(outputs), task.goals[owners[rows]], targeted=task.targeted) > 0
+        return task.criterion[owners[rows]].margin(logits.decode(outputs)) > 0
 
     problem = Problem(
         images=task.images[owners],

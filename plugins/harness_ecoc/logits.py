@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from harness import Classifier
+from harness.search import Classifier
 from harness_ecoc.decoder import Ecoc
 
 BITS_LAYER = "bits"

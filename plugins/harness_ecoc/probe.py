@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from harness import Classifier, ProbeTask, are_probabilities
+from harness import ProbeTask
+from harness.search import Classifier, are_probabilities
 from harness_ecoc.decoder import Ecoc, probabilities
 from harness_ecoc.logits import Logits
 

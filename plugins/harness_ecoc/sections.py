@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from harness import Figure, ImageGrid, Picture, Results, Section, Table, Trial
+from harness import Figure, ImageGrid, Picture, Results, Section, Table
+from harness.reporting import Trial
 
 if TYPE_CHECKING:
     import matplotlib.figure

@@ -5,7 +5,8 @@ from itertools import groupby
 
 import pandas as pd
 
-from harness import Analysis, Finding, Measured, Probe, Results, Study, findings_table
+from harness import Analysis, Measured, Probe, Results, Study
+from harness.reporting import Finding, findings_table
 from harness_findings import attack_checks, probes
 from harness_findings.evidence import cases
 from harness_findings.masking import check_strength, check_strong_attacks

@@ -1,9 +1,9 @@
 """Findings about how attacks behaved: over budgets, at their end, and on rounding."""
 
-import math
 from collections.abc import Iterator
 
-from harness import Finding, Measured, Results, Trial, eps_text
+from harness import Measured, Results
+from harness.reporting import Finding, SearchNotes, Trial, eps_text
 from harness_findings.evidence import Case, beats
 
 STILL_IMPROVING_SHARE = 0.05
@@ -15,12 +15,10 @@ def check_growth(rising: list[Case]) -> Iterator[Finding]:
     """`rising` are the cases of one model and threat."""
     last = rising[-1]
     threat = last.results.record["suite"]["threats"][last.threat]
-    _, height, width = shape = last.results.record["data"]["shape"]
-    values = math.prod(shape)
-    any_image = {"linf": 1, "l2": math.sqrt(values), "l1": values, "l0": height * width}
+    any_image = last.eps in last.results.record["threats"][last.threat]["allows_any_image"]
     for name in last.having(one_step=False, kind="budgeted"):
         left = last.scores[name]
-        if last.eps >= any_image[threat["norm"]] and not threat["target"] and left.mean() > 0.01:
+        if any_image and not threat["target"] and left.mean() > 0.01:
             yield Finding(
                 last.model,
                 name,
@@ -75,7 +73,7 @@ def check_convergence(measured: Measured) -> Iterator[Finding]:
 
 def check_budgets(results: Results) -> Iterator[Finding]:
     for trial in results.record["trials"]:
-        if (trial["failure"] or "").startswith(("the attack moved", "the attack returned pixels")):
+        if trial["outside_budget"]:
             yield Finding(
                 trial["model"],
                 trial["attack"],
@@ -88,7 +86,7 @@ def check_budgets(results: Results) -> Iterator[Finding]:
 
 def check_memory(results: Results) -> Iterator[Finding]:
     for trial in results.record["trials"]:
-        if any("images_at_once" in notes for notes in trial["notes"]):
+        if any(SearchNotes.of(notes).images_at_once for notes in trial["notes"]):
             yield Finding(
                 trial["model"],
                 trial["attack"],

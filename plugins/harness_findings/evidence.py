@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness import WORST_CASE, Results, eps_text
+from harness import Results
+from harness.reporting import WORST_CASE, SearchNotes, eps_text
 
 Scores = NDArray[np.float64]
-
-# What an attack notes when it found scores behind the model's output.
-LOOKS_INSIDE = {"bridge", "hidden-logits", "saturated", "straight-through", "transfer"}
-# What it notes when the model's own gradient would not do.
-DETOURS = LOOKS_INSIDE | {"probabilities", "random"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,9 @@ class Case:
 
     def noted(self, attack: str, name: str) -> float:
         """An attack's `steps`, or its `reach` in budgets. Infinite where it does not say."""
-        return float(min((each.get(name, np.inf) for each in self.notes[attack]), default=np.inf))
+        return min(
+            (getattr(SearchNotes.of(each), name) for each in self.notes[attack]), default=np.inf
+        )
 
 
 def cases(results: Results) -> list[Case]:
@@ -67,10 +65,6 @@ def cases(results: Results) -> list[Case]:
             left = found[key].transferred
             left[row.source] = min(row.robust_accuracy, left.get(row.source, 1))
     return list(found.values())
-
-
-def adaptations(notes: Iterable[dict[str, Any]]) -> set[str]:
-    return {change["code"] for each in notes for change in each.get("adaptations", ())}
 
 
 def beats(winner: Scores, loser: Scores, by: float) -> bool:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from harness import WORST_CASE, Finding, Measured, Trial
+from harness import Measured
+from harness.reporting import WORST_CASE, Finding, Trial
+from harness_attacks.api import Diagnosis
 from harness_findings.attack_checks import still_gains
-from harness_findings.evidence import DETOURS, Case, Scores, adaptations, beats
+from harness_findings.evidence import Case, Scores, beats
 
 # Random search beats PGD by up to 8 points on honestly robust MNIST models.
 MASKING_GAP = 0.1
@@ -109,12 +111,7 @@ def _went_around_gradient(case: Case, attack: str) -> bool:
     """An ensemble may win by plain effort, which is no sign of masking; its notes tell which."""
     if not case.results.record["attacks"][attack]["strong"]:
         return True
-    notes = case.notes[attack]
-    without_gradient = sum(
-        count
-        for each in notes
-        for stage, count in each.get("broken_by", {}).items()
-        if stage in each.get("gradient_free_stages", ())
-    )
-    adapted = bool(adaptations(notes) & DETOURS)
-    return adapted or without_gradient >= MASKING_GAP * len(case.scores[attack])
+    diagnoses = [Diagnosis.of(notes) for notes in case.notes[attack]]
+    without_gradients = sum(each.broken_without_gradients for each in diagnoses)
+    adapted = any(each.made_a_detour for each in diagnoses)
+    return adapted or without_gradients >= MASKING_GAP * len(case.scores[attack])

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from harness import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding, Results
-from harness_findings.evidence import LOOKS_INSIDE, adaptations
+from harness import Results
+from harness.reporting import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding
+from harness_attacks.api import Diagnosis
 
 # On a sound model no image has a zero gradient, and a step along it rarely loses ground.
 SUSPICIOUS_SHARE = 0.3
@@ -161,7 +162,11 @@ def _check_gradient(results: Results, model: str, probed: Arrays | None) -> Iter
 def _blind_attacks(results: Results, model: str, rows: pd.DataFrame) -> list[str]:
     """The attacks under each threat where none saw inside the model."""
     trials = (trial for trial in results.record["trials"] if trial["model"] == model)
-    seen_inside = {each["threat"] for each in trials if adaptations(each["notes"]) & LOOKS_INSIDE}
+    seen_inside = {
+        each["threat"]
+        for each in trials
+        if any(Diagnosis.of(notes).looked_inside for notes in each["notes"])
+    }
     return list(rows.loc[~rows["threat"].isin(seen_inside), "attack"].unique())
 
 

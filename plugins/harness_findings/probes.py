@@ -6,11 +6,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from harness import NORMS, Classifier, ProbeTask, are_probabilities, decide, in_batches, margin
+from harness import ProbeTask, Task, margin
+from harness.search import (
+    NORMS,
+    Classifier,
+    Criterion,
+    Search,
+    are_probabilities,
+    decide,
+    in_batches,
+)
 
 PROBED_IMAGES = 64
 CONTINUED_IMAGES = 128
 CONTINUED_STEPS = 5
+CONTINUED_STEP_SHARE = 1 / 16
 
 
 def _few(task: ProbeTask, most: int) -> slice:
@@ -70,19 +80,14 @@ def _gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) ->
 
 def continued(task: ProbeTask, *, norm: str, eps: float) -> dict[str, Tensor]:
     """Which images an attack left unbroken, and a few more small steps of the same kind break."""
-    few, geometry, targeted = _few(task, CONTINUED_IMAGES), NORMS[norm], task.targets is not None
-    goals = (task.labels if task.targets is None else task.targets)[few]
-    images, clean = task.adversarial[few], task.images[few]
-    left = (margin(task.model.predict(images), goals, targeted=targeted) < 0) & (
-        decide(task.model.predict(clean)) == task.labels[few]
+    few = _few(task, CONTINUED_IMAGES)
+    attack = Task(task.model, task.images, task.labels, task.targets, NORMS[norm], eps)[few]
+    left = attack.criterion.margin(task.model.predict(task.adversarial[few])) < 0
+    rows = (left & (decide(task.model.predict(attack.images)) == attack.labels)).nonzero()[:, 0]
+    search = Search(
+        attack, rows, start=task.adversarial[rows], steering=attack.steering(copy=False)
     )
-    broken = torch.zeros_like(left)
-    for rows in left.nonzero()[:, 0].split(task.model.profile.batch_size) if left.any() else ():
-        batch = images[rows]
-        for _ in range(CONTINUED_STEPS):
-            loss = _cross_entropy(task.model(batch.requires_grad_()), goals[rows]).sum()
-            (gradient,) = torch.autograd.grad(-loss if targeted else loss, batch)
-            delta = batch.detach() + eps / 16 * geometry.steepest(gradient) - clean[rows]
-            batch = (clean[rows] + geometry.project(delta, eps)).clamp(0, 1)
-        broken[rows] = margin(task.model.predict(batch), goals[rows], targeted=targeted) > 0
-    return {"broken": broken}
+    for _ in search.steps(CONTINUED_STEPS):
+        search.step(search.gradient(Criterion.cross_entropy), CONTINUED_STEP_SHARE * eps)
+    search.result()
+    return {"broken": search.broken}

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
-from harness import Classifier, Data, ExistingPath, InputError, Model
+from harness import Data, ExistingPath, InputError, Model
+from harness.search import Classifier
 from harness_imported.loading import loading
 from harness_imported.shapes import in_accepted_batches, require_shape
 from harness_models.api import Normalization, normalizer

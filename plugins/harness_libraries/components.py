@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from harness import Number, Setting, Skip, Task, attack, decide, require
+from harness import Number, Setting, Skip, Task, attack, require
+from harness.search import decide
 from harness_libraries.draws import best_over_draws
 from harness_libraries.rows import Library, OptionType, Row
 from harness_libraries.signatures import parameters
@@ -120,6 +121,6 @@ def _arguments(
 def _past_the_boundary(task: Task, found: Tensor) -> Tensor:
     """Lengthens a perturbation by a thousandth where that wins, and its success was in doubt."""
     longer = task.images.lerp(found, 1 + NUDGE).clamp(0, 1)
-    wins = (decide(task.model.predict(longer)) == task.goals) == task.targeted
+    wins = task.criterion.is_met(decide(task.model.predict(longer)))
     helped = wins & ~task.confirmed(found)
     return longer.where(helped.view(-1, 1, 1, 1), found)

@@ -11,7 +11,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from harness import Task, decide, margin
+from harness import Task
+from harness.search import decide
 from harness_libraries.rows import Search, batch_limit
 
 # Of an image's points, between this many and half as many are kept, evenly spread over the search.
@@ -114,6 +115,6 @@ def _race(task: Task, points: Tensor) -> Tensor:
 def _score(task: Task, points: Tensor) -> Tensor:
     """1 for a fooled draw. The margin only breaks ties, as where every draw is fooled."""
     outputs = task.model.predict(points)
-    fooled = (decide(outputs) == task.goals) == task.targeted
-    lead = margin(outputs, task.goals, targeted=task.targeted).nan_to_num(0)
+    fooled = task.criterion.is_met(decide(outputs))
+    lead = task.criterion.margin(outputs).nan_to_num(0)
     return fooled + 1e-3 * lead.atan()

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from harness import Task, are_probabilities
+from harness import Task
+from harness.search import are_probabilities
 from harness_libraries.rows import Form, warn
 
 Conversion = Callable[[Tensor], Tensor]

@@ -8,7 +8,8 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness import NORMS, Number, Options
+from harness import Number, Options
+from harness.search import NORMS
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -68,16 +69,15 @@ class Adversarial(Options):
     def _attack(
         self, module: nn.Module, images: Tensor, gain: Callable[[Tensor], Tensor], scale: float
     ) -> Tensor:
-        norm, eps = NORMS[self.norm], self.eps * scale
+        region = NORMS[self.norm].around(images, self.eps * scale)
         steps = self.steps_taken
         step = scale * (self.step_size or self.eps * min(1.25, 2.5 / steps))
-        attacked = (images + norm.random(images, eps)).clamp(0, 1)
+        attacked = region.random()
         module.eval()  # The search must not move batch norm's statistics.
         for _ in range(steps):
             attacked.requires_grad_()
             (gradient,) = torch.autograd.grad(gain(module(attacked).float()), attacked)
-            delta = attacked.detach() + step * norm.steepest(gradient) - images
-            attacked = (images + norm.project(delta, eps)).clamp(0, 1)
+            attacked = region.step(attacked.detach(), gradient, step)
         module.train()
         return attacked
 

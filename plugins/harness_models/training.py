@@ -8,7 +8,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness import Data, Fitting, Model, Number, Options, Split, has_fast_bfloat16
+from harness import Data, Fitting, Model, Number, Options, Split
+from harness.search import has_fast_bfloat16
 from harness_models.checkpoints import Checkpoint
 from harness_models.objectives import LOSSES, Adversarial, Loss
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from harness import WORST_CASE, Results, Section, Table, eps_text, measure_name
+from harness import Results, Section, Table
+from harness.reporting import WORST_CASE, eps_text, measure_name
 
 FORMATS = {
     **dict.fromkeys((measure_name(False), measure_name(True), "success"), ".1%"),

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from harness import Board, Figure, Results, Section, Standing, eps_text, leaderboards
+from harness import Figure, Results, Section
+from harness.reporting import Board, BoardRow, eps_text, leaderboards
 from harness_reports.sketch import FAINT, FONT_SIZE, GRID, INK, Label, Look, Point, Shape, Sketch
 from harness_reports.views import MOST_BUDGETS
 
@@ -42,8 +43,8 @@ def charts(results: Results) -> Iterator[Section]:
         yield Section("Robustness and its price", [text, *figures], order=10)
 
 
-def _judged(board: Board, places: Sequence[int]) -> list[Standing]:
-    return [s for s in board.standings if any(s.scores[each].status == "ok" for each in places)]
+def _judged(board: Board, places: Sequence[int]) -> list[BoardRow]:
+    return [s for s in board.rows if any(s.scores[each].status == "ok" for each in places)]
 
 
 class _Plot:
@@ -78,9 +79,9 @@ class _Plot:
                 self.sketch.labels.append(Label(texts[value], x, y + 17))
                 taken = x
 
-    def legend(self, standings: Sequence[Standing], styles: Mapping[str, Look]) -> None:
+    def legend(self, rows: Sequence[BoardRow], styles: Mapping[str, Look]) -> None:
         x = math.inf
-        for each in standings:
+        for each in rows:
             model = each.model
             name = model if len(model) <= LONGEST_NAME else model[: LONGEST_NAME - 1] + "…"
             mark = max(score.mark for score in each.scores)
@@ -98,7 +99,7 @@ class _Plot:
 
 
 def _curves(
-    board: Board, judged: list[Standing], styles: Mapping[str, Look], offered: list[float]
+    board: Board, judged: list[BoardRow], styles: Mapping[str, Look], offered: list[float]
 ) -> Sketch:
     plot = _Plot(0, board.eps[-1], f"eps ({board.norm})", board.measure)
     plot.ticks({eps: eps_text(eps) for eps in (0.0, *board.eps)})

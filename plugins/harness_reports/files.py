@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from harness import WORST_CASE, Figure, Results, Section, Trial, as_saved, eps_text, write_csv
+from harness import Figure, Results, Section
+from harness.reporting import WORST_CASE, Trial, as_saved, eps_text, write_csv
 from harness_reports.drawing import as_image, figure_bytes
 from harness_reports.gallery import kept_successes
 

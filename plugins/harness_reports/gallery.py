@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness import WORST_CASE, ImageGrid, Picture, Results, Section, eps_text
+from harness import ImageGrid, Picture, Results, Section
+from harness.reporting import WORST_CASE, eps_text
 
 MOST_PER_MODEL = 3
 # With many models and threats each gets fewer examples, to keep the page small.

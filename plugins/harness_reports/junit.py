@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from harness import Expectation, Results, Section, eps_text, measure_name, percent
+from harness import Results, Section
+from harness.reporting import Expectation, eps_text, measure_name, percent
 
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -15,7 +15,8 @@ import jinja2
 from markupsafe import Markup, escape
 from ruamel.yaml import YAML
 
-from harness import Block, Results, Section, Table, eps_text
+from harness import Results, Section, Table
+from harness.reporting import Block, eps_text
 from harness_reports.cells import numeric_columns, text_rows
 from harness_reports.charts import looks
 from harness_reports.drawing import figure_bytes, thumbnail

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 from pydantic import PositiveInt
 
-from harness import Board, Results, Section, Table, leaderboards
+from harness import Results, Section, Table
+from harness.reporting import Board, leaderboards
 from harness_reports.cells import numeric_columns, text_rows
 
 LATEX_SPELLINGS = {
@@ -60,7 +61,7 @@ def _board_table(board: Board, count: int) -> Table:
     """Cautions go in the caption, to keep the table as narrow as a page."""
     budgets = board.budgets if board.attacked else []
     lines, cautions = [], defaultdict(list)
-    for each in board.standings:
+    for each in board.rows:
         scores = [f"{s.text} ({s.interval})".removesuffix(" ()") + s.mark for s in each.scores]
         figures = [text.replace("%", "") for text in scores[: len(budgets)]]
         lines.append([each.model + " †" * bool(each.cautions), 100 * each.clean_accuracy, *figures])

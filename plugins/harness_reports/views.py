@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from harness import NO_STRONG_ATTACK, Board, Results, Score, Standing, eps_text, leaderboards
+from harness import Results
+from harness.reporting import NO_STRONG_ATTACK, Board, BoardRow, Score, eps_text, leaderboards
 
 MOST_BUDGETS = 20
 # The page opens at the largest budget at which some model still holds this share of the images.
@@ -21,7 +22,7 @@ class Check(NamedTuple):
 
 
 class Place(NamedTuple):
-    standing: Standing
+    row: BoardRow
     score: Score
 
 
@@ -34,10 +35,10 @@ class View:
     detail: str
     checks: list[Check]
 
-    def badges(self, standing: Standing) -> list[str]:
+    def badges(self, row: BoardRow) -> list[str]:
         """That no model met a strong attack is said once, and not on every line."""
-        of_all = all(NO_STRONG_ATTACK in each.cautions for each in self.board.standings)
-        return [code for code in standing.cautions if not (of_all and code == NO_STRONG_ATTACK)]
+        of_all = all(NO_STRONG_ATTACK in each.cautions for each in self.board.rows)
+        return [code for code in row.cautions if not (of_all and code == NO_STRONG_ATTACK)]
 
 
 def views(results: Results) -> list[list[View]]:
@@ -60,10 +61,10 @@ def opening(of_threat: list[View]) -> View:
 
 def _view(results: Results, board: Board, column: int, tests: dict[Any, Any]) -> View:
     eps = board.eps[column]
-    places = [Place(each, each.scores[column]) for each in board.standings]
+    places = [Place(each, each.scores[column]) for each in board.rows]
     places.sort(key=lambda place: -place.score.value if place.score.status == "ok" else math.inf)
     judged = [place for place in places if place.score.status == "ok"]
-    test = tests.get((board.threat, eps, frozenset(each.standing.model for each in judged[:2])))
+    test = tests.get((board.threat, eps, frozenset(each.row.model for each in judged[:2])))
     checks = [*_significance(judged, test), *_soundness(places, results.record)]
     return View(board, eps, places, _headline(board, places, test), _detail(board, judged), checks)
 
@@ -72,7 +73,7 @@ def _headline(board: Board, places: list[Place], test: Any) -> str:
     judged = [place for place in places if place.score.status == "ok"]
     if not judged:
         return "No model has a figure" if board.attacked else "No attack was run"
-    best, score = judged[0].standing.model, judged[0].score
+    best, score = judged[0].row.model, judged[0].score
     if score.doubts:
         return f"{'No winner: the' if len(judged) > 1 else 'The'} figure of {best} is doubted"
     if len(judged) == 1:
@@ -80,7 +81,7 @@ def _headline(board: Board, places: list[Place], test: Any) -> str:
         return f"{best}: {bound}{score.text} {board.measure}"
     if score.value == 0:
         return "No model withstands this budget"
-    second, lead = judged[1].standing.model, _points(score.value - judged[1].score.value)
+    second, lead = judged[1].row.model, _points(score.value - judged[1].score.value)
     if score.value == judged[1].score.value:
         return f"{best} and {second} are level"
     if test is not None and not test.p_value < LEVEL:
@@ -109,8 +110,8 @@ def _detail(board: Board, judged: list[Place]) -> str:
     if len(judged) == 1:
         subject = "" if score.strong else "it "
         return f"{text}, and {subject}gets {best.clean} right without an attack."
-    text += f", and {judged[1].standing.model} {judged[1].score.text}. "
-    cleanest = max((place.standing for place in judged), key=lambda each: each.clean_accuracy)
+    text += f", and {judged[1].row.model} {judged[1].score.text}. "
+    cleanest = max((place.row for place in judged), key=lambda each: each.clean_accuracy)
     if cleanest is best:
         return f"{text}No model beats its clean accuracy of {best.clean}."
     price = _points(cleanest.clean_accuracy - best.clean_accuracy)
@@ -121,7 +122,7 @@ def _significance(judged: list[Place], test: Any) -> Iterator[Check]:
     if test is None or judged[0].score.value == 0:
         return
     if test.p_value < LEVEL and (judged[0].score.doubts or not judged[0].score.strong):
-        text = f"The figure of {judged[0].standing.model} may be far too high."
+        text = f"The figure of {judged[0].row.model} may be far too high."
         yield Check("doubt", "The lead proves nothing.", text)
         return
     if not test.significant:

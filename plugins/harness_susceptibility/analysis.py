@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, cast
 import pandas as pd
 from pydantic import Field, PositiveInt, field_validator, model_serializer, model_validator
 
-from harness import Analysis, InputError, Measure, Measured, Options, Probe, Results, Study
+from harness import Analysis, InputError, Measured, Options, Probe, Results, Study
+from harness.reporting import Measure
 from harness_susceptibility.contract import traits_of
 from harness_susceptibility.probing import probe
 from harness_susceptibility.survey import PIXELS

@@ -16,7 +16,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from harness import NORMS, Steering, Threat, are_probabilities, derive_seed
+from harness import Threat
+from harness.search import NORMS, Steering, are_probabilities, derive_seed
 from harness_susceptibility.contract import Distances, measure
 from harness_susceptibility.survey import Survey
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from harness import Configured
+from harness.reporting import Configured
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from harness import WORST_CASE, Results, Trial
+from harness import Results
+from harness.reporting import WORST_CASE, Trial
 from harness_susceptibility.prediction import Prediction, shares
 
 # This much of a guess is spread evenly, so that an unforeseen flip has a finite cross-entropy.

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness import Configured, InputError, ProbeTask, Threat
+from harness import InputError, ProbeTask, Threat
+from harness.reporting import Configured
 from harness_susceptibility.contract import Distances
 from harness_susceptibility.survey import Survey
 

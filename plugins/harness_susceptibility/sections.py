@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from harness import Figure, ImageGrid, Picture, Results, Section, Table, Trial, eps_text
+from harness import Figure, ImageGrid, Picture, Results, Section, Table
+from harness.reporting import Trial, eps_text
 from harness_susceptibility import drawings
 from harness_susceptibility.drawings import BASELINE_STYLES, MOST_CLASSES, grid_size
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from harness import Classifier, InputError, Split, Steering, decide, derive_seed, seeded
+from harness import InputError, Split
+from harness.search import Classifier, Steering, decide, derive_seed, seeded
 from harness_susceptibility.neighbours import Neighbours, nearest_neighbours
 
 PIXELS = "pixels"

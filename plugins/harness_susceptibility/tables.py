@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from harness import Arrays, Finding, Results, findings_table
+from harness import Results
+from harness.reporting import Arrays, Finding, findings_table
 from harness_susceptibility.outcomes import Outcome, of_chance, of_oracle, of_prediction, outcomes
 from harness_susceptibility.prediction import Prediction
 

@@ -36,7 +36,7 @@ def trained(prepare=nn.Identity(), order=range(10), steps=150, seed=0):  # noqa:
     """Its output j is the digit `order[j]`."""
     images, labels = (each[300:] for each in digits())
     images, goals = prepare(images), torch.tensor(order).argsort()[labels]
-    with harness.seeded(seed):
+    with harness.search.seeded(seed):
         hidden = nn.Linear(images[0].numel(), 32), nn.BatchNorm1d(32), nn.ReLU()
         model = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(32, 10))
         optimizer = torch.optim.Adam(model.parameters(), 0.005)

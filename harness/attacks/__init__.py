@@ -1,1 +1,0 @@
-"""Inside a unit: an attack proposes images, and the judge decides."""

@@ -1,0 +1,1 @@
+"""What counts as success. Attacks only propose images; the judge decides."""

@@ -1,0 +1,193 @@
+"""A model under test: trains it, stacks its defenses, and holds it ready for attacks."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.components.configured import Configured
+from harness.components.progress import Progress
+from harness.models.batches import is_out_of_memory
+from harness.models.building import BuiltModel
+from harness.models.classifier import Classifier, Profile
+from harness.models.declarations import Fitting, defense_traits
+from harness.models.devices import kind_of
+from harness.models.eval_mode import in_eval_mode
+from harness.models.inspection import inspected
+from harness.records.errors import InputError, describe
+from harness.records.outcomes import Record
+from harness.storage.code_fingerprint import library_digest
+from harness.storage.contents import Contents, contents_of
+from harness.storage.fingerprint import digest
+from harness.storage.reads import Reads, are_current, noting_reads, of_files
+from harness.storage.seeds import derive_seed, seeded
+from harness.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A model behind its defenses: what it held before any pass, and what the first ones read."""
+
+    module: nn.Module
+    contents: Contents
+    profile: Profile
+    # None for a model that casts its input itself, and so keeps its own precision.
+    dtype: torch.dtype | None
+    reads: Reads
+    # The digest of the images of those passes.
+    examples: str
+
+
+class Subject:
+    """One built model on the suite's pixels, shared by every entry that takes it with `from`.
+
+    It holds the weights, which training changes, and what passes over `examples` have shown.
+    """
+
+    def __init__(
+        self, built: BuiltModel, examples: Tensor, seed: int, device: torch.device
+    ) -> None:
+        self.built, self.model, self.adapter = (
+            built,
+            built.model,
+            built.adapter_for(tuple(examples.shape[1:])),
+        )
+        self._data, self._examples, self._seed, self._device = built.data, examples, seed, device
+        self.module = self.adapter.around(self.model.network)
+        # It is keyed before any pass can change it. Of the data, only the training images count.
+        training = {id(self._data): self._data.train} if self.model.fit else {}
+        self._as_built = contents_of(self.module, self.model.fit, known=training)
+        self._trained: str | None = None
+        self._stacks: dict[tuple[Configured, ...], Stack] = {}
+
+    @cached_property
+    def _training_key(self) -> str:
+        machine = kind_of(self._device), library_digest("torch")
+        return digest(self._as_built.digest, self._data.train, self._seed, *machine)
+
+    def recall_weights(self, store: Store) -> bool:
+        """Loads the trained weights if the store has them. Says whether the model is ready."""
+        if self.model.fit is None:
+            return True
+        record = store.load_weights(self._training_key)
+        if record is None or not are_current(record.facts["reads"]):
+            return False
+        self._take(record)
+        return True
+
+    def train(self, store: Store, progress: Progress) -> None:
+        if self.model.fit is None:
+            return
+        key, reads = self._training_key, Reads()
+        with store.training_lock(key):
+            if self.recall_weights(store):
+                return
+            self.module.to(self._device)
+            with seeded(derive_seed(self._seed, "train")), torch.enable_grad(), noting_reads(reads):
+                self.model.fit(Fitting(progress, store.checkpoints(key), self.module))
+            state = self.model.network.state_dict()
+            weights = {name: each.cpu().numpy() for name, each in state.items()}
+            record = Record(weights, {"reads": reads | of_files(self._as_built.files)})
+            store.save_weights(key, record)
+            # Fresh weights take the same way as cached ones, so that memory layouts match too.
+            self._take(record)
+
+    def _take(self, record: Record) -> None:
+        network: Any = self.model.network
+        network.to(memory_format=torch.contiguous_format)
+        network.load_state_dict({name: torch.tensor(each) for name, each in record.arrays.items()})
+        self._trained = digest(sorted(record.arrays.items()))
+        self._stacks.clear()
+
+    def classifier(
+        self,
+        defenses: tuple[Configured, ...],
+        restore: ExitStack,
+        class_order: tuple[int, ...] | None = None,
+    ) -> Classifier:
+        """The model behind `defenses`, which images meet in order. `restore` ends its eval mode."""
+        undefended = self.classifier((), restore, class_order) if defenses else None
+        stack = self.stack(defenses)
+        model = self._ready(stack.module, stack.contents, stack.dtype, restore)
+        profile = replace(stack.profile, class_order=class_order)
+        return model.but(profile=profile, undefended=undefended, cost=(undefended or model).cost)
+
+    def stack(self, defenses: tuple[Configured, ...]) -> Stack:
+        if defenses not in self._stacks:
+            module = self.module
+            with seeded(derive_seed(self._seed, "defend")):
+                for each in reversed(defenses):
+                    module = each.make(nn.Module, module)
+            contents = contents_of(module, known={id(self.module): (self._as_built, self._trained)})
+            stack = self._inspected(module, contents)
+            if any(defense_traits(each).random for each in defenses):
+                stack = replace(stack, profile=replace(stack.profile, random=True))
+            self._stacks[defenses] = stack
+        return self._stacks[defenses]
+
+    def _ready(
+        self, module: nn.Module, contents: Contents, dtype: torch.dtype | None, restore: ExitStack
+    ) -> Classifier:
+        restore.enter_context(in_eval_mode(module, self._device, dtype))
+        held = set(module.modules())
+        for hidden in (*self._as_built.modules, *contents.modules):  # In a closure or a global.
+            if hidden not in held:
+                restore.enter_context(in_eval_mode(hidden))
+                held |= set(hidden.modules())
+        path = next((n for n, part in module.named_modules() if part is self.model.network), "")
+        return Classifier(module, network_path=path, device=self._device)
+
+    def _inspected(self, module: nn.Module, contents: Contents) -> Stack:
+        examples = self._examples
+
+        def attempt(dtype: torch.dtype | None) -> Stack:
+            with ExitStack() as restore, noting_reads(reads := Reads()):
+                profile = inspected(self._ready(module, contents, dtype, restore), examples).profile
+            return Stack(module, contents, profile, dtype, reads, digest(examples.numpy()))
+
+        # Defenses are made on the model as it is held, which may have been widened already.
+        if self._stacks and self._stacks[()].dtype is None:
+            return attempt(None)
+        try:
+            return attempt(torch.float32)
+        except InputError:
+            raise
+        except Exception as error:
+            shape = "×".join(map(str, examples.shape[1:]))
+            if is_out_of_memory(error):
+                raise InputError(f"memory is too short for this model on {shape} images") from error
+            if any(each.dtype != torch.float32 for each in module.parameters()):
+                with suppress(Exception):
+                    return attempt(None)
+            with ExitStack() as restore:
+                cause = _cause(self._ready(module, contents, torch.float32, restore), examples[:2])
+            raise InputError(
+                f"the model fails on the data's images, of shape {shape}, in float32: "
+                f"{describe(error)}{cause}"
+            ) from error
+
+
+OTHER_INPUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "It takes each image as one flat row: put nn.Flatten() in front of it": lambda x: x.flatten(1),
+    "It takes three channels: set `channels: 3` on a folder or a CSV file, or repeat the grey "
+    "channel in the model": lambda x: x.expand(-1, 3, -1, -1),
+    "It takes one channel: set `channels: 1` on a folder or a CSV file": lambda x: x[:, :1],
+    "It takes the channels last: start it with images.permute(0, 2, 3, 1)": lambda x: x.movedim(
+        1, 3
+    ),
+}
+
+
+def _cause(model: Classifier, images: Tensor) -> str:
+    """Names the form of input that the network does take, if it is a usual one."""
+    network = Classifier(model.network, device=model.device)
+    for cause, reshaped in OTHER_INPUTS.items():
+        with suppress(Exception), seeded(0):
+            if (other := reshaped(images)).shape != images.shape:
+                network.predict(other)
+                return f". {cause}"
+    return ". If it takes images of another size, give the model its `size`"

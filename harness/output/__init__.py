@@ -1,1 +1,0 @@
-"""Step 8: the output folder, and all that reads it. Nothing here needs torch."""

@@ -1,0 +1,138 @@
+"""What will run and what is skipped. Making the outline checks the attacks and analyses."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from harness.components.configured import configure
+from harness.components.options import Context
+from harness.components.registry import Registry
+from harness.models.classifier import Classifier
+from harness.planning.experiment import Experiment
+from harness.planning.probes import Probe, Probing, Replay, Study
+from harness.records.schemas import Trial
+from harness.search.traits import Setting, attack_traits, goal_of, reason_to_skip, require_usable
+from harness.suite.resolved import Suite
+from harness.threats.threat import Threat
+
+MOST_ROWS = 100_000
+MOST_IMAGE_ROWS = 50_000_000
+NO_GRADIENT = "the model's output has no gradient to its input"
+
+# A model, a threat and an attack.
+Pairing = tuple[str, str, str]
+Targets = Mapping[str, NDArray[np.int64]]
+
+
+@dataclass(frozen=True)
+class Outline:
+    targets: Targets
+    trials: list[Trial]
+    skipped: Mapping[Pairing, str]
+    probes: Mapping[str, list[Probe]]
+    replays: list[Replay]
+
+
+def outline(experiment: Experiment, models: Mapping[str, Classifier]) -> Outline:
+    suite = experiment.suite
+    targets = {
+        name: experiment.sample.targets(threat.target, experiment.classes)
+        for name, threat in suite.threats.items()
+        if threat.target
+    }
+    if not _is_within_limits(suite, len(models), len(experiment.sample)):
+        return Outline(targets, [], {}, {}, [])
+    reasons: dict[Pairing, str | None] = {}
+    for name in suite.attacks:
+        with suite.blame("attacks", name):
+            reasons |= _reasons_to_skip(experiment, models, targets, name)
+    trials = [trial for each, why in reasons.items() if not why for trial in _trials(suite, each)]
+    order = {name: place for place, name in enumerate(models)}
+    trials.sort(key=lambda trial: order[trial.model])
+    _require_attacked_threats(suite, reasons)
+    traits = {name: attack_traits(attack) for name, attack in suite.attacks.items()}
+    study = Study(
+        models, suite.threats, suite.attacks, trials, experiment.data, experiment.classes, traits
+    )
+    probes, replays = {}, list[Replay]()
+    for name, analysis in suite.analyses.items():
+        with suite.blame("analyses", name):
+            assert isinstance(analysis.options, Probing)
+            probes[name] = list(analysis.options.probes(study))
+            replays += analysis.options.replays(study)
+    skipped = {pairing: why for pairing, why in reasons.items() if why}
+    return Outline(targets, trials, skipped, probes, replays)
+
+
+def _is_within_limits(suite: Suite, models: int, images: int) -> bool:
+    rows = models * sum(len(threat.eps) for threat in suite.threats.values()) * len(suite.attacks)
+    for product, count, limit in (
+        ("models × budgets × attacks", rows, MOST_ROWS),
+        ("models × budgets × attacks × images", rows * images, MOST_IMAGE_ROWS),
+    ):
+        if count > limit:
+            suite.file.complain(("attacks",), f"{product} is {count:,}, and the limit is {limit:,}")
+            return False
+    return True
+
+
+def _reasons_to_skip(
+    experiment: Experiment, models: Mapping[str, Classifier], targets: Targets, name: str
+) -> dict[Pairing, str | None]:
+    suite, attack = experiment.suite, experiment.suite.attacks[name]
+    reasons = {}
+    for model_name, model in models.items():
+        for threat_name, threat in suite.threats.items():
+            aims = torch.tensor(targets[threat_name]) if threat_name in targets else None
+            setting = Setting(model, threat, experiment.data, aims, attack.options)
+            reasons[model_name, threat_name, name] = reason_to_skip(attack, setting)
+    # With a model or threat left out for its own problem, the attack may have been meant for that.
+    declared = sum(block in ("models", "threats") for block, _ in suite.origins)
+    if reasons and all(reasons.values()) and declared == len(models) + len(suite.threats):
+        why = "; ".join(dict.fromkeys(map(str, reasons.values())))
+        suite.file.complain(suite.origins["attacks", name], f"it applies nowhere: {why}")
+    for pairing, reason in reasons.items():
+        if not reason and attack_traits(attack).gradient and not models[pairing[0]].differentiable:
+            reasons[pairing] = NO_GRADIENT
+    return reasons
+
+
+def _trials(suite: Suite, pairing: Pairing) -> list[Trial]:
+    _, threat, attack = pairing
+    if attack_traits(suite.attacks[attack]).kind == "minimal":
+        return [Trial(*pairing, None)]
+    return [Trial(*pairing, eps) for eps in suite.threats[threat].eps]
+
+
+def _require_attacked_threats(suite: Suite, reasons: Mapping[Pairing, str | None]) -> None:
+    """A suite that relies on the default attacks expects a figure under each of its threats."""
+    used = {each.name for each in suite.attacks.values()}
+    if not used <= set(suite.registry.defaults("attacks")):
+        return
+    for name, threat in suite.threats.items():
+        own = [why for pairing, why in reasons.items() if pairing[1] == name]
+        if own and all(own):
+            able = _attacks_for(threat, suite.registry)
+            remedy = "No installed attack does. A plugin's attack lists it in `norms`"
+            if able:
+                line = f"attacks: [{', '.join([*sorted(used), able[0]])}]"
+                remedy = f"These do: {', '.join(able)}. Add one to the suite, such as:\n    {line}"
+            message = f"nothing attacks this threat: {own[0]}. {remedy}"
+            suite.file.complain(suite.origins["threats", name], message)
+
+
+def _attacks_for(threat: Threat, registry: Registry) -> list[str]:
+    """The installed attacks that work under it, those that search within a budget first."""
+    able = {}
+    for component in registry.components("attacks"):
+        with suppress(ValueError):  # It is not installed, or has required options.
+            attack = configure("attacks", component.name, Context(registry))
+            require_usable(attack, registry)
+            traits = attack_traits(attack)
+            if threat.name in traits.norms and goal_of(threat) in traits.goals:
+                able[component.name] = not traits.strong, traits.kind == "minimal", traits.one_step
+    return sorted(able, key=able.__getitem__)

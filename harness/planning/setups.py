@@ -1,0 +1,82 @@
+"""Runs the set-up check on the models that come with their weights, once for each set-up."""
+
+import math
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from harness.models import setup_check
+from harness.models.building import BuiltModel
+from harness.models.classifier import Classifier
+from harness.models.keys import model_key
+from harness.models.setup import Setup
+from harness.models.subject import Subject
+from harness.planning.experiment import Experiment
+from harness.records.errors import InputError
+from harness.records.outcomes import Record
+from harness.storage.code_fingerprint import logic_digest
+from harness.storage.fingerprint import digest
+from harness.storage.seeds import seeded
+from harness.storage.store import Store
+
+# The check takes as many images as these multiplications pay for, within these limits.
+MULTIPLICATIONS = 25 * 10**10
+FEWEST_IMAGES, MOST_IMAGES = 32, 256
+# A file that hides its layers is taken to cost this much for each value of an image.
+USUAL_COST = 30_000
+# Other set-ups are first tried on this share of as many images, and on at least so many.
+SCREENED_SHARE, FEWEST_SCREENED = 1 / 8, 6
+
+
+def check_setups(experiment: Experiment, store: Store) -> None:
+    """Training fits a model to its set-up, so those that are trained here need no check."""
+    for name, subject in experiment.subjects.items():
+        if not subject.built.setup.check_setup or subject.model.fit:
+            continue
+        with experiment.suite.blame("models", name), ExitStack() as restore:
+            model = subject.classifier((), restore, experiment.class_orders.get(name))
+            case = _case(experiment, subject, model)
+            key = digest(
+                logic_digest(Path(setup_check.__file__).read_bytes()),
+                model_key(subject.stack(()), model.profile, store).digest,
+                [case.images.cpu().numpy(), case.labels.numpy(), case.names],
+                [case.open_keys, case.first_label, case.own_size],
+            )
+            if not store.load(key):
+                with seeded(0):
+                    if mistake := setup_check.find_mistake(case):
+                        raise InputError(mistake)
+                store.save(key, Record({}, {}))
+
+
+def _case(experiment: Experiment, subject: Subject, model: Classifier) -> setup_check.Case:
+    test = experiment.data.test
+    cost = model.profile.multiplications or USUAL_COST * math.prod(test.shape)
+    cost *= setup_check.RANDOM_MODEL_DRAWS if model.random else 1
+    count = min(max(MULTIPLICATIONS // cost, FEWEST_IMAGES), MOST_IMAGES)
+    rows = np.random.default_rng(0).permutation(len(test))[:count]
+    return setup_check.Case(
+        network=subject.model.network,
+        adapter=subject.adapter,
+        order=model.profile.class_order or tuple(range(experiment.classes)),
+        open_keys=_open_keys(experiment, subject.built),
+        images=test.take(rows).to(experiment.device),
+        labels=torch.tensor(test.labels[rows]),
+        names=tuple(experiment.class_names),
+        first_label=experiment.suite.selection.first_label,
+        own_size=experiment.sources.own_size,
+        screened=max(FEWEST_SCREENED, int(SCREENED_SHARE * count)),
+        one_at_a_time=model.profile.batch_dependent,
+        random=model.random,
+    )
+
+
+def _open_keys(experiment: Experiment, built: BuiltModel) -> frozenset[str]:
+    """The keys that the suite could add, and that could be what is wrong."""
+    options = dict(built.builder.options).keys()
+    keys = {*Setup.key_names()} - options | {"normalize"} & options
+    if built.is_as_published:
+        keys -= {"normalize", "scale", "size"}
+    return frozenset(keys if experiment.sources.found_names else {*keys, "first_label"})

@@ -1,0 +1,23 @@
+"""A finding: something that bears on whether a figure can be believed."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+NO_STRONG_ATTACK = "no-strong-attack"
+
+
+class Finding(NamedTuple):
+    """`message` says what was seen, why it matters and what to change."""
+
+    model: str
+    attack: str
+    code: str
+    severity: Literal["serious", "warning", "note"]
+    message: str
+
+
+def findings_table(findings: Iterable[Finding]) -> pd.DataFrame:
+    """What an analysis returns under the name `findings`, to add rows to findings.csv."""
+    return pd.DataFrame(list(findings), columns=Finding._fields, dtype=str)

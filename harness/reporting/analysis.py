@@ -1,0 +1,20 @@
+"""What an analysis is: probes that join the plan, and tables that follow from what they stored."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from harness.planning.probes import Measured, Probing
+from harness.reporting.results import Results
+
+
+class Analysis(Probing):
+    """Subclass it, with the options as fields. `probes` and `replays` ask for work on models."""
+
+    def tables(self, results: Results, measured: Measured) -> Mapping[str, pd.DataFrame]:
+        """Tables by name, from the results and from each probe's arrays under its label.
+
+        A probe that failed, or whose trial failed, is absent. Each table is saved as `NAME.csv`,
+        unless its name starts with `_`. Tables of one name from several analyses are joined.
+        """
+        raise NotImplementedError

@@ -1,0 +1,170 @@
+"""The fast path that native attacks share: a copy of the model that only steers the search."""
+
+import copy
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.judging.criteria import HUGE
+from harness.models.classifier import Classifier
+from harness.models.devices import batch_size, has_fast_bfloat16, steps_between_checks
+from harness.search import speedups
+from harness.storage.seeds import seeded
+
+# Below this many multiplications per image, bfloat16 gains little.
+WORTH_BFLOAT16 = 250_000
+RANDOM_MODEL_DRAWS = 8
+AGREEMENT_IMAGES = 8
+# From this many multiplications, two images are check enough, and rounding flips so many ReLUs that
+# a bfloat16 gradient is far from the true one, though a step along it gains nearly as much.
+LARGE_MODEL = 10**9
+# Convolution kernels are compiled anew for each batch size, which can cost more than the pass.
+BATCH_MULTIPLE = 8
+
+Loss = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class _Variant:
+    model: Classifier
+    folded: bool = False
+    channels_last: bool = False
+    bfloat16: bool = False
+
+    def __call__(self, images: Tensor) -> Tensor:
+        device = self.model.device.type
+        with (
+            torch.autocast(device, torch.bfloat16) if self.bfloat16 else nullcontext(),
+            speedups.MatchingLayouts() if self.channels_last else nullcontext(),
+        ):
+            return self.model.forward(images)
+
+
+class Steering:
+    """Outputs and input gradients, in batches that suit the device.
+
+    Each speed-up is kept only if the copy still agrees with `model` on some of `images`. With
+    `bfloat16=False` the copy is as exact as float32 allows. With `copy=False` there is none.
+    """
+
+    def __init__(
+        self, model: Classifier, images: Tensor, *, bfloat16: bool = True, copy: bool = True
+    ) -> None:
+        self._variant = _Variant(model)
+        self.draws = RANDOM_MODEL_DRAWS if model.random else 1
+        self.steps_between_checks = steps_between_checks(model.device)
+        size = model.profile.multiplications
+        bfloat16 = bfloat16 and size >= WORTH_BFLOAT16 and has_fast_bfloat16(model.device)
+        if copy and (bfloat16 or any(isinstance(each, nn.Conv2d) for each in model.modules())):
+            self._speed_up(images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES], bfloat16)
+        value_bytes = 2 if self._variant.bfloat16 else 4
+        self.batch_size = batch_size(model.device, value_bytes * model.profile.largest_activation)
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return {
+            "precision": "bfloat16" if self._variant.bfloat16 else "float32",
+            "batch_size": self.batch_size,
+            "batch_norm_folded": self._variant.folded,
+            "channels_last": self._variant.channels_last,
+        }
+
+    def forward(self, batch: Tensor) -> Tensor:
+        """One counted, differentiable pass over at most `batch_size` images."""
+        count = len(batch)
+        filler = -count % BATCH_MULTIPLE
+        if not (self._variant.channels_last and filler and count > BATCH_MULTIPLE):
+            return self._variant(batch)
+        return self._variant(torch.cat([batch, batch[:filler].detach()]))[:count]
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Tensor:
+        """The outputs of one pass."""
+        return torch.cat([self.forward(batch) for batch in images.split(self.batch_size)])
+
+    def expected(self, images: Tensor, draws: int = 0) -> Tensor:
+        """The outputs, averaged over a random model's draws."""
+        if self.draws == 1:
+            return self(images)
+        return _mean_of(lambda: (self(images).clamp(-HUGE, HUGE),), draws or self.draws)[0]
+
+    @torch.enable_grad()
+    def gradient(self, images: Tensor, loss: Loss, *per_image: Any) -> tuple[Tensor, Tensor]:
+        """The outputs, and the gradient of `loss(outputs, *per_image)` for the input only.
+
+        `loss` sees one batch at a time, with its rows of `per_image`, and returns a value for each
+        image. For a random model both results are averaged over `draws` passes.
+        """
+
+        def one_draw(batch: Tensor, *rows: Any) -> tuple[Tensor, Tensor]:
+            batch = batch.detach().requires_grad_()
+            outputs = self.forward(batch)
+            return outputs.detach(), torch.autograd.grad(loss(outputs, *rows).sum(), batch)[0]
+
+        batches = zip(*(each.split(self.batch_size) for each in (images, *per_image)), strict=True)
+        means = (_mean_of(partial(one_draw, *batch), self.draws) for batch in batches)
+        outputs, gradients = zip(*means, strict=True)
+        if len(outputs) == 1:
+            return outputs[0], gradients[0]
+        return torch.cat(outputs), torch.cat(gradients)
+
+    def _speed_up(self, images: Tensor, bfloat16: bool) -> None:
+        model = self._variant.model
+        truth = _response(self._variant, images)
+
+        def attempt(change: Callable[[nn.Module], bool], **flags: bool) -> bool:
+            try:
+                module = copy.deepcopy(self._variant.model.module)
+                variant = replace(self._variant, model=model.but(module=module), **flags)
+                agrees = change(module) and _agree(truth, _response(variant, images), variant)
+            except Exception:  # Whatever the reason, this model runs without this speed-up.
+                return False
+            if agrees:
+                self._variant = variant
+            return agrees
+
+        def fold(module: nn.Module) -> bool:
+            whole = model.but(module=module, layer=None)
+            return speedups.fold_batch_norm(module, lambda: whole.predict(images[:2]))
+
+        if any(isinstance(layer, nn.BatchNorm2d) for layer in model.module.modules()):
+            attempt(fold, folded=True)
+        attempt(speedups.use_channels_last, channels_last=True)
+        if bfloat16:
+            last = model.profile.last_weighted_layer
+            attempt(lambda module: speedups.use_bfloat16(module, last, model.device), bfloat16=True)
+
+
+def _mean_of(draw: Callable[[], tuple[Tensor, ...]], count: int) -> tuple[Tensor, ...]:
+    """The expectation over transformation (EOT) of Athalye et al."""
+    if count == 1:
+        return draw()
+    draws = [draw() for _ in range(count)]
+    return tuple(torch.stack(parts).mean(0) for parts in zip(*draws, strict=True))
+
+
+def _response(variant: _Variant, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The outputs, and the gradient of a fixed random mix of them."""
+    with seeded(0), torch.set_grad_enabled(variant.model.differentiable):
+        images = images.detach().requires_grad_(variant.model.differentiable)
+        outputs = variant(images).nan_to_num(0, 0, 0)
+        if not outputs.requires_grad:
+            return outputs, torch.zeros_like(images)
+        return outputs.detach(), torch.autograd.grad(outputs, images, torch.randn_like(outputs))[0]
+
+
+def _agree(truth: tuple[Tensor, Tensor], found: tuple[Tensor, Tensor], variant: _Variant) -> bool:
+    """Errors are measured against the spread of the outputs, which a shift does not change."""
+    output_tolerance, gradient_tolerance = (0.05, 0.35) if variant.bfloat16 else (1e-3, 0.05)
+    if variant.bfloat16 and variant.model.profile.multiplications >= LARGE_MODEL:
+        gradient_tolerance = 0.9
+    spread = (truth[0] - truth[0].mean(1, keepdim=True)).norm()
+    gradient_errors = (found[1] - truth[1]).flatten(1).norm(dim=1)
+    close = gradient_errors <= gradient_tolerance * truth[1].flatten(1).norm(dim=1)
+    outputs_close = (found[0] - truth[0]).norm() <= output_tolerance * spread
+    return bool(outputs_close and close.float().mean() >= 0.75)

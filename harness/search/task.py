@@ -1,0 +1,80 @@
+"""What an attack is given."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from harness.data.splits import Data
+from harness.judging.criteria import Criterion, criterion_for
+from harness.judging.judge import confirm
+from harness.models.classifier import Classifier
+from harness.search.steering import Steering
+from harness.threats.norms import NORMS, Norm
+from harness.threats.threat import Region, Threat
+
+# Madry et al.'s rule: the steps can cross the budget and come back some way. Shorter ones than the
+# second share of the budget gain nothing.
+STEPS_SPAN, SHORTEST_STEP = 2.5, 0.25
+
+
+@dataclass(frozen=True)
+class Task:
+    """A chunk of images to attack. They are the attack's own copy, on the model's device."""
+
+    model: Classifier
+    images: Tensor
+    labels: Tensor
+    targets: Tensor | None = None
+    threat: Threat = field(default_factory=lambda: NORMS["linf"])
+    eps: float = math.inf
+    generator: torch.Generator | None = None
+    data: Data | None = None
+    # Whatever JSON the attack leaves here is kept in run.json.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        return criterion_for(self.labels, self.targets)
+
+    @cached_property
+    def region(self) -> Region:
+        return self.threat.around(self.images, self.eps)
+
+    @property
+    def norm(self) -> Norm:
+        if not isinstance(self.threat, Norm):
+            raise TypeError(f"the threat '{self.threat.name}' is no norm ball: use task.threat")
+        return self.threat
+
+    @property
+    def targeted(self) -> bool:
+        return self.targets is not None
+
+    @property
+    def goals(self) -> Tensor:
+        """The class to reach if `targeted`, else the class to leave."""
+        return self.criterion.classes
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        targets = None if self.targets is None else self.targets[rows]
+        return replace(self, images=self.images[rows], labels=self.labels[rows], targets=targets)
+
+    def step_size(self, chosen: float | None, steps: int) -> float:
+        """The user's step, or one that scales with the budget. How far it can reach is noted."""
+        step = chosen or self.eps * max(SHORTEST_STEP, STEPS_SPAN / steps)
+        self.notes.update(steps=steps, reach=steps * step / self.eps)
+        return step
+
+    def steering(self, model: Classifier | None = None, **limits: bool) -> Steering:
+        """The fast path for the model, or for a view of it. Its choices are noted."""
+        steering = Steering(model or self.model, self.images, **limits)
+        self.notes.setdefault("steering", steering.choices)
+        return steering
+
+    def confirmed(self, images: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Which of `images`, candidates for the task's `rows`, fool the real model by a margin."""
+        return confirm(self.model, images, self.criterion[rows])

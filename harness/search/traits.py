@@ -1,0 +1,113 @@
+"""What an attack declares about itself, and where it therefore applies."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, get_args
+
+from torch import Tensor
+
+from harness.components.configured import Configured
+from harness.components.extras import require
+from harness.components.registry import Registry
+from harness.data.splits import Data
+from harness.models.classifier import Classifier
+from harness.records.errors import InputError, Skip, unknown
+from harness.threats.threat import Threat
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Kind = Literal["budgeted", "scalable", "minimal"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an attack's `check` sees. A model that needs training is not trained yet."""
+
+    model: Classifier
+    threat: Threat
+    data: Data
+    targets: Tensor | None
+    options: Any
+
+
+@dataclass(frozen=True)
+class AttackTraits:
+    norms: Collection[str] = ("linf", "l2")
+    kind: Kind = "budgeted"
+    goals: Collection[str] = ("untargeted", "targeted")
+    gradient: bool = True
+    one_step: bool = False
+    strong: bool = False
+    counts: Collection[str] = ("steps", "rounds", "restarts")
+    passes: float | None = None
+    reads_data: bool = False
+    requires: Mapping[str, str] = field(default_factory=dict)
+    check: Callable[[Setting], None] | None = None
+
+
+def attack(**traits: Any) -> Callable[[Function], Function]:
+    """Declares an attack's traits.
+
+    norms: the threats that it works under, by name.
+    kind: a `budgeted` attack returns images within `task.eps`. A `scalable` one searches once and
+        returns a function from eps to images. A `minimal` one returns the nearest that it finds.
+    goals: `untargeted`, `targeted` or both.
+    gradient: whether it needs the model's gradient.
+    one_step: whether it takes a single step.
+    strong: whether a headline may rest on it alone.
+    counts: the options whose product is its number of steps.
+    passes: about how many forward passes each step costs an image, for estimates of the time.
+    reads_data: whether it reads `task.data`, which then counts in its cache key.
+    requires: the modules it imports that may be missing, each with what pip should install.
+    check: called before any work. It raises `Skip` where the attack makes no sense, and
+        `InputError` for bad options.
+    """
+    declared = AttackTraits(**traits)
+    _require_among("kind", [declared.kind], get_args(Kind))
+    _require_among("goal", declared.goals, AttackTraits.goals)
+
+    def mark(function: Function) -> Function:
+        function.traits = declared  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+def _require_among(trait: str, values: Collection[str], choices: Collection[str]) -> None:
+    for value in set(values) - set(choices):
+        raise InputError(unknown(trait, value, choices))
+
+
+def attack_traits(configured: Configured) -> AttackTraits:
+    return getattr(configured.target, "traits", AttackTraits())
+
+
+def require_usable(configured: Configured, registry: Registry) -> None:
+    """Its libraries must be there, and so must at least one of the threats that it names."""
+    norms, threats = (
+        attack_traits(configured).norms,
+        [each.name for each in registry.components("threats")],
+    )
+    if not set(norms) & set(threats):
+        _require_among("norm", norms, threats)
+    for module, requirement in attack_traits(configured).requires.items():
+        require(module, requirement)
+
+
+def goal_of(threat: Threat) -> str:
+    return "targeted" if threat.targeted else "untargeted"
+
+
+def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
+    """Why this attack makes no sense for this model and threat, if it does not."""
+    traits, threat = attack_traits(configured), setting.threat
+    goal = goal_of(threat)
+    if threat.norm not in traits.norms:
+        return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.norm}"
+    if goal not in traits.goals:
+        return f"{configured.name} has no {goal} mode"
+    try:
+        if traits.check:
+            traits.check(setting)
+    except Skip as skip:
+        return str(skip)
+    return None

@@ -1,0 +1,121 @@
+"""A threat answers for the allowed change: how large one is, and the nearest that is allowed."""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from torch import Tensor
+
+from harness.components.options import Options
+from harness.records.errors import OutsideBudget
+from harness.threats.budgets import Budgets
+
+# An overshoot of this share of the budget is taken for rounding.
+ROUNDING = 1e-4
+
+
+class Threat(Options):
+    """Subclass it with a `name`, `distance` and `nearest`. Further fields are its options."""
+
+    name: ClassVar[str]
+
+    eps: Budgets
+    target: Literal["random", "next"] | None = None
+
+    def distance(self, images: Tensor, clean: Tensor) -> Tensor:
+        """The size of each change, in the unit of `eps`. Infinite for one of no allowed kind."""
+        raise NotImplementedError
+
+    def nearest(self, images: Tensor, clean: Tensor, eps: float) -> Tensor:
+        """The allowed images that are nearest to these, with pixels in [0, 1]."""
+        raise NotImplementedError
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        """The steps of length 1 that gain the most along `gradient`."""
+        return gradient.sign()
+
+    def random(self, like: Tensor, eps: float, generator: torch.Generator | None = None) -> Tensor:
+        """Random perturbations. Added to images and projected, they are random starts."""
+        return torch.empty_like(like).uniform_(-1, 1, generator=generator)
+
+    def allows_any_image(self, shape: Sequence[int]) -> float:
+        """The budget from which an image can become any other."""
+        return math.inf
+
+    @property
+    def targeted(self) -> bool:
+        return self.target is not None
+
+    @property
+    def norm(self) -> str:
+        """What the column `norm` of the summary holds."""
+        return self.name
+
+    def around(self, clean: Tensor, eps: float) -> "Region":
+        return Region(self, clean, eps)
+
+    def without_budgets(self) -> Self:
+        """All that a unit may depend on, so that another budget or target leaves it cached."""
+        return self.model_copy(update={"eps": (), "target": None})
+
+    def as_written(self) -> dict[str, Any]:
+        return {"use": self.name, **self.model_dump(mode="json", by_alias=True)}
+
+    def admitted(self, candidates: Tensor, clean: Tensor, eps: float) -> Tensor:
+        """The candidates, if they are allowed. Only an overshoot of rounding size is taken back."""
+        farthest = float(self.distance(candidates.double(), clean.double()).max())
+        if not farthest <= eps * (1 + ROUNDING):
+            raise OutsideBudget.by(farthest, eps)
+        return (
+            candidates if farthest <= eps else self.nearest(candidates, clean, eps * (1 - ROUNDING))
+        )
+
+    def in_8_bits(self, images: Tensor, clean: Tensor, eps: float | None) -> tuple[Tensor, ...]:
+        """The nearest 8-bit images, their distances, and which are within `eps`.
+
+        With None, each image's budget is its own distance.
+        """
+        rounded = (images * 255).round() / 255
+        distances = self.distance(rounded.double(), clean.double())
+        budget = self.distance(images.double(), clean.double()) if eps is None else eps
+        return rounded, distances, distances <= budget * (1 + 1e-6)
+
+
+class Region:
+    """Where each of a batch of images may go under one budget. Indexing picks images."""
+
+    def __init__(self, threat: Threat, clean: Tensor, eps: float) -> None:
+        self.threat, self.eps = threat, eps
+        self._images = clean
+        self._rows: Tensor | None = None
+
+    @property
+    def clean(self) -> Tensor:
+        """Gathered only when it is asked for, since many searches never do."""
+        if self._rows is not None:
+            self._images, self._rows = self._images[self._rows], None
+        return self._images
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        part = copy(self)
+        part._rows = rows if self._rows is None else self._rows[rows]
+        return part
+
+    def project(self, images: Tensor) -> Tensor:
+        return self.threat.nearest(images, self.clean, self.eps)
+
+    def confine(self, images: Tensor, stretch: float = 1.0) -> Tensor:
+        """Clips before it projects, so that no budget goes to pixels that cannot move.
+
+        `stretch` multiplies the budget.
+        """
+        return self.threat.nearest(images.clamp(0, 1), self.clean, stretch * self.eps)
+
+    def random(self, generator: torch.Generator | None = None) -> Tensor:
+        return self.project(self.clean + self.threat.random(self.clean, self.eps, generator))
+
+    def step(self, images: Tensor, gradient: Tensor, size: float) -> Tensor:
+        """One step of projected gradient ascent."""
+        return self.project(images.add(self.threat.steepest(gradient), alpha=size))

@@ -1,0 +1,1 @@
+"""Views of a model that get around whatever hides its scores or its gradient."""

@@ -1,0 +1,55 @@
+"""Scores for candidates: exact, and from behind whatever squashes the model's output."""
+
+import torch
+from torch import Tensor
+
+from harness import Task
+from harness.search import Steering
+from harness_attacks.adaptive.relaxed import Relaxation, relaxed, widen_if_faithful
+from harness_attacks.adaptive.scores import Scores
+from harness_attacks.diagnosis import Adaptation
+
+PROBE_IMAGES = 16
+# A comparison of candidates must be surer than a gradient, so it averages more draws.
+COMPARISON_DRAWS = 16
+
+
+class Oracle:
+    """Measures candidates on the model in float32. `scores` reads its outputs."""
+
+    def __init__(self, task: Task) -> None:
+        self.probes = _probes(task)
+        self.scores = Scores.of(task.model, self.probes)
+        relaxation = Relaxation(tap=self.scores.tap)
+        view = relaxed(task.model, relaxation)
+        widen_if_faithful(view, relaxation, self.probes)
+        relaxation.widens &= relaxation.saturated
+        model = view if relaxation.tap or relaxation.widens else task.model
+        self.steering = Steering(model, self.probes, bfloat16=False)
+        reasons = {}
+        if self.scores.tap:
+            name = self.scores.tap[0].__name__
+            reasons["hidden-logits"] = (
+                f"an earlier result of `{name}` already orders the classes, undistorted"
+            )
+        if self.scores.takes_log:
+            reasons["probabilities"] = "the scores are probabilities: took their log"
+        if relaxation.widens:
+            reasons["saturated"] = "a tanh or sigmoid is flat: its input breaks ties"
+        if model.random:
+            reasons["random"] = (
+                f"the output changes between calls: a gradient averages {self.steering.draws} "
+                f"draws (EOT) and a comparison {COMPARISON_DRAWS}"
+            )
+        self.adaptations = tuple(Adaptation(code=code, why=why) for code, why in reasons.items())
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.steering.expected(images, COMPARISON_DRAWS)
+
+
+def _probes(task: Task) -> Tensor:
+    """Some of the images, as they are and moved as far as the budget allows."""
+    count = max(2, min(PROBE_IMAGES, task.model.profile.batch_size // 2))
+    clean = task.images[torch.arange(count) % len(task.images)]
+    direction = task.threat.steepest(task.threat.random(clean, 1.0, task.generator))
+    return torch.cat([clean, (clean + task.eps * direction).clamp(0, 1)])

@@ -1,0 +1,54 @@
+"""What an adaptive attack learned about a model, as it is kept in the attack's notes."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+# The adaptations that found scores behind the model's output.
+LOOKS_INSIDE = frozenset({"bridge", "hidden-logits", "saturated", "straight-through", "transfer"})
+# Those that show that the model's own gradient would not do.
+DETOURS = LOOKS_INSIDE | {"probabilities", "random"}
+
+
+class Adaptation(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    code: str
+    why: str
+
+
+class Diagnosis(BaseModel):
+    """Of one chunk of images. An attack that noted nothing has an empty one."""
+
+    model_config = ConfigDict(frozen=True)
+
+    adaptations: tuple[Adaptation, ...] = ()
+    # How many images each stage broke, and which stage broke each image.
+    broken_by: dict[str, int] = {}
+    stage_per_image: tuple[str | None, ...] = ()
+    gradient_free_stages: tuple[str, ...] = ()
+    # Why the images that are left may have met only a search without gradients.
+    hampered: str | None = None
+
+    @classmethod
+    def of(cls, notes: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(notes)
+        except ValueError:  # Another attack's notes, which use one of these names in its own way.
+            return cls()
+
+    def as_notes(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @property
+    def looked_inside(self) -> bool:
+        return any(each.code in LOOKS_INSIDE for each in self.adaptations)
+
+    @property
+    def made_a_detour(self) -> bool:
+        return any(each.code in DETOURS for each in self.adaptations)
+
+    @property
+    def broken_without_gradients(self) -> int:
+        return sum(self.broken_by.get(stage, 0) for stage in self.gradient_free_stages)

@@ -1,0 +1,168 @@
+"""The penalty method: minimise ‖δ‖² − λ·min(lead, c) with Adam, and search for each image's λ.
+
+It is Carlini and Wagner's method, in the form of Algorithm 1 of Zhang et al.'s paper on ECOC.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import pydantic
+import torch
+from torch import Tensor
+
+from harness.search import NORMS, ActiveSet, Steering
+from harness_attacks.line_search import Accepts, onto_boundary
+
+CHECKS_PER_ROUND = 10
+# Adam swings past the boundary and back, and half a swing would look like a stall.
+FEWEST_STEPS_PER_CHECK = 20
+# The least gain between checks, as a share of the loss, before and after a success.
+STALLED, SETTLED = 2e-3, 3e-2
+# For how many checks a gain is expected to go on.
+AHEAD = 2
+Decay = Annotated[float, pydantic.Field(gt=0, le=1)]
+
+
+@pydantic.dataclasses.dataclass(frozen=True, config=pydantic.ConfigDict(extra="forbid"))
+class Settings:
+    """The paper's c, rounds of binary search, iterations, step size and λ₀, with its defaults."""
+
+    confidence: pydantic.NonNegativeFloat = 0.0
+    rounds: pydantic.PositiveInt = 10
+    steps: pydantic.PositiveInt = 1000
+    step_size: pydantic.PositiveFloat = 0.005
+    initial_weight: pydantic.PositiveFloat = 0.01
+    stop_early: bool = True
+    step_decay: Decay = 0.97
+
+
+PAPER = Settings()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`lead` and `won` take the steered outputs and the rows of `images` that they belong to.
+
+    `lead` is what the attack raises to the confidence. `won` says whether the decision is the
+    wanted one, and `confirmed` says the same of images, on the real model and with a margin.
+    """
+
+    images: Tensor
+    steering: Callable[..., Steering]
+    lead: Callable[[Tensor, Tensor], Tensor]
+    won: Callable[[Tensor, Tensor], Tensor]
+    confirmed: Accepts
+
+
+def solve(problem: Problem, settings: Settings) -> tuple[Tensor, Tensor]:
+    """Each image's smallest success, or else the image itself, and which ones succeeded."""
+    fast, exact = problem.steering(), problem.steering(copy=False)
+
+    def accepts(images: Tensor, rows: Tensor) -> Tensor:
+        sure = problem.confirmed(images, rows)
+        if settings.confidence:
+            # With room for the rounding that differs between batch sizes.
+            sure &= problem.lead(exact(images), rows) >= settings.confidence * (1 + 1e-5)
+        return sure
+
+    result = problem.images.clone()
+    rows = torch.arange(len(result), device=result.device)
+    succeeded = torch.zeros_like(rows, dtype=torch.bool)
+    # A success that only the bfloat16 copy believes in is searched for again on the real model.
+    for steering in [fast, exact] if fast.choices["precision"] == "bfloat16" else [fast]:
+        found = _search_weights(problem, settings, steering, rows)
+        won = found.best_scores.isfinite()
+        rows = rows[won]
+        result[rows], succeeded[rows] = onto_boundary(
+            problem.images[rows], found.best[won], rows, accepts
+        )
+        rows = rows[~succeeded[rows]]
+        if not len(rows):
+            break
+    return result, succeeded
+
+
+def next_weights(weights: Tensor, won: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, ...]:
+    """λ grows tenfold until a success and is then bisected. Returns it with its new bounds."""
+    low, high = torch.where(won, low, weights), torch.where(won, weights, high)
+    return torch.where(high.isinf(), (10 * weights).clamp(max=1e12), (low + high) / 2), low, high
+
+
+def penalty(lead: Tensor, confidence: float) -> Tensor:
+    """−min(lead, c), plus the constant c, so that it ends at 0."""
+    return (confidence - lead).clamp(min=0)
+
+
+def _search_weights(
+    problem: Problem, settings: Settings, steering: Steering, rows: Tensor
+) -> ActiveSet:
+    """A success scores the negative of its length, so the best point is the smallest success."""
+    found = ActiveSet(problem.images[rows], rows)
+    low = found.best.new_zeros(len(rows))
+    weights, high = low + settings.initial_weight, low + math.inf
+    for _ in range(settings.rounds):
+        search = _minimise(problem, settings, steering, found, weights)
+        found.offer(search.best, search.best_scores)
+        weights, low, high = next_weights(weights, search.best_scores.isfinite(), low, high)
+    return found
+
+
+def _minimise(
+    problem: Problem, settings: Settings, steering: Steering, found: ActiveSet, weights: Tensor
+) -> ActiveSet:
+    """One round: Adam from δ = 0, with a fixed λ for each image."""
+
+    def weighted_penalty(outputs: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        return weights * penalty(problem.lead(outputs, rows), settings.confidence)
+
+    search = ActiveSet(
+        found.points.clone(),
+        found.rows,
+        check_every=max(FEWEST_STEPS_PER_CHECK, math.ceil(settings.steps / CHECKS_PER_ROUND)),
+        clean=found.points,
+        weights=weights,
+        record=found.best_scores.square(),
+        rates=torch.full_like(weights, settings.step_size),
+        mean=torch.zeros_like(found.points),
+        square=torch.zeros_like(found.points),
+        lowest=torch.full_like(weights, math.inf),
+        lowest_before=torch.full_like(weights, math.inf),
+    )
+    for step in search.steps(settings.steps):
+        images, rows, now = search.points, search.rows, search.state
+        outputs, gradient = steering.gradient(images, weighted_penalty, rows, now.weights)
+        delta, success = images - now.clean, problem.won(outputs, rows)
+        size, lead = NORMS["l2"].size(delta), problem.lead(outputs, rows)
+        if settings.confidence:
+            success &= lead >= settings.confidence
+        search.offer(images, torch.where(success, -size, math.nan))
+        loss = size.square() + now.weights * penalty(lead, settings.confidence)
+        now.lowest = now.lowest.minimum(loss)
+        now.rates = torch.where(success, now.rates * settings.step_decay, now.rates)
+        update = _adam(gradient.add_(delta, alpha=2), now.mean, now.square, step + 1)
+        images.addcmul_(update, now.rates.view(-1, 1, 1, 1)).clamp_(0, 1)
+        if search.checking and settings.stop_early:
+            succeeded = search.best_scores[search.places].isfinite()
+            search.finish(~_promising(now.lowest, now.lowest_before, succeeded, now.record))
+            now.lowest_before = now.lowest
+    return search
+
+
+def _promising(loss: Tensor, loss_before: Tensor, succeeded: Tensor, record: Tensor) -> Tensor:
+    """The rows whose round may still change something.
+
+    After a success, the next λ is settled. Then only a smaller success counts, which takes a loss
+    clearly below `record`, the smallest ‖δ‖² of earlier rounds.
+    """
+    gain = loss_before - loss
+    closing_in = (gain > SETTLED * loss) & (loss - AHEAD * gain < (1 - SETTLED) * record)
+    return torch.where(succeeded, closing_in, gain > STALLED * loss)
+
+
+def _adam(gradient: Tensor, mean: Tensor, square: Tensor, step: int) -> Tensor:
+    """Adam's update at a rate of 1. Unlike torch's optimizer, it lets images leave the batch."""
+    mean.lerp_(gradient, 0.1 / (1 - 0.9**step))
+    square.lerp_(gradient.square_(), 0.001 / (1 - 0.999**step))
+    return mean / (-1e-8 - square.sqrt())

@@ -1,0 +1,1 @@
+"""The default attack: a table of stages, run on the view of the model that works best."""

@@ -1,0 +1,121 @@
+"""One run of projected gradient ascent, in which smoothing, noise and step all fade to nothing."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from harness.search import HUGE, Criterion, Search
+from harness_attacks.adaptive.scores import Scores
+from harness_attacks.adaptive.surrogates import Surrogate
+from harness_attacks.strongest.incumbents import Incumbents
+
+# What is left when all has faded: of the first step, and as a temperature.
+LAST_STEP_SHARE, LAST_TEMPERATURE = 0.02, 0.002
+# The budget has shrunk to its true size after this share of the steps.
+OVERREACH_SPAN = 1 / 1.7
+# A borrowed start keeps this share of a random one, so that no two are alike.
+BORROWED_NOISE = 1 / 4
+# An L2 budget can move a few pixels far. So the runs that explore, which are those at least this
+# soft, get softer and overreach, and the others get more noise.
+EXPLORING_SOFTNESS = 0.3
+L2_SOFTNESS_FACTOR, L2_OVERREACH, L2_NOISE_FACTOR = 1.6, 1.0, 2
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """The values that a run starts from. Lengths are shares of the budget."""
+
+    steps: int
+    # `borrowed` is a perturbation that broke another image, and `best` the image's own best.
+    start: Literal["clean", "random", "borrowed", "best"]
+    # The blur of the BPDA derivatives, as a share of the spread of each activation's input.
+    softness: float
+    step: float = 2.0
+    # How far from the point its gradient is taken.
+    noise: float = 0.0
+    momentum: float = 0.25
+    # Starting outside the budget and shrinking into it finds basins that no local step leads to.
+    overreach: float = 0.0
+    # How evenly the rival classes share the gradient, where no single one is aimed at.
+    temperature: float = 0.1
+    # The power of the decay: 1 explores for longer, 2 spends more steps on the last details.
+    fade: float = 2.0
+    # Whether the gradient must be in float32.
+    exact: bool = False
+
+    def under_l2(self) -> Self:
+        if self.softness < EXPLORING_SOFTNESS:
+            return replace(self, noise=L2_NOISE_FACTOR * self.noise)
+        return replace(self, softness=L2_SOFTNESS_FACTOR * self.softness, overreach=L2_OVERREACH)
+
+    def stretch(self, step: int) -> float:
+        """The budget at this step, as a multiple of the true one."""
+        return 1 + self.overreach * max(0.0, 1 - step / (self.steps - 1) / OVERREACH_SPAN)
+
+
+def ascend(
+    incumbents: Incumbents, surrogate: Surrogate, ascent: Ascent, rows: Tensor, aims: Tensor | None
+) -> Search:
+    """The finished search. `aims` gives each row one wrong class to go for."""
+    task = incumbents.task
+    classes = torch.arange(task.model.classes, device=rows.device)
+    search = Search(
+        task,
+        rows,
+        start=task.region[rows].confine(_start(incumbents, ascent, rows)),
+        steering=surrogate.exact if ascent.exact else surrogate.fast,
+        margin=surrogate.scores.margin,
+        velocity=torch.zeros_like(task.images[rows]),
+        ignored=classes == task.goals[rows, None] if aims is None else classes != aims[:, None],
+    )
+    spread = surrogate.spread
+    for step in search.steps(ascent.steps):
+        state, region, sample = search.state, search.region, search.points
+        left, stretch = (1 - step / (ascent.steps - 1)) ** ascent.fade, ascent.stretch(step)
+        if ascent.noise:
+            jitter = task.threat.random(sample, 2 * ascent.noise * left * task.eps, task.generator)
+            sample = region.confine(sample + jitter, stretch)
+        temperature = spread * (LAST_TEMPERATURE + ascent.temperature * left)
+        loss = partial(_tempered_margin, surrogate.scores, temperature)
+        with surrogate.softened(ascent.softness * left):
+            gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
+        if stretch == 1:
+            search.observe(sample, search.outputs)
+        state.velocity.lerp_(_unit(gradient), 1 - ascent.momentum)
+        length = task.eps * ascent.step * (LAST_STEP_SHARE + left)
+        moved = search.points.add(task.threat.steepest(state.velocity), alpha=length)
+        search.points = region.confine(moved, ascent.stretch(step + 1))
+    return search
+
+
+def _start(incumbents: Incumbents, ascent: Ascent, rows: Tensor) -> Tensor:
+    task = incumbents.task
+    clean = task.images[rows]
+    if ascent.start == "clean":
+        return clean
+    if ascent.start == "best":
+        return incumbents.best[rows]
+    noise = task.threat.random(clean, task.eps, task.generator)
+    # A model's blind spots are often the same for every image, as after one-step training.
+    if ascent.start == "borrowed" and len(donors := incumbents.recent_perturbations()):
+        chosen = torch.randint(
+            len(donors), rows.shape, generator=task.generator, device=rows.device
+        )
+        return clean + donors[chosen] + BORROWED_NOISE * noise
+    return clean + noise
+
+
+def _tempered_margin(
+    scores: Scores, temperature: float, criterion: Criterion, outputs: Tensor, ignored: Tensor
+) -> Tensor:
+    values = scores(outputs)
+    preference = (values.detach() / temperature).clamp(-HUGE, HUGE)
+    return criterion.soft_margin(values, preference.masked_fill_(ignored, -math.inf))
+
+
+def _unit(gradient: Tensor) -> Tensor:
+    return gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=1e-37)

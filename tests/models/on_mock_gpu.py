@@ -1,0 +1,123 @@
+"""Run by test_devices.py in a process of their own, which the mock device changes for good."""
+
+import mock_gpu
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import harness
+from harness.components.registry import Registry
+from toys import labelled, linear, plugin, suite
+
+SOLVER = {"rounds": 1, "steps": 10, "initial_weight": 10, "step_size": 0.1}
+L2 = {"norm": "l2"}
+
+
+@pytest.fixture
+def on_gpu(run, monkeypatch):
+    def run_there(*arguments, **keywords):
+        with monkeypatch.context() as patch:
+            patch.setattr("harness.runner.choose_device", lambda name: mock_gpu.DEVICE)
+            patch.setattr(torch.accelerator, "synchronize", lambda device: None)
+            results = run(*arguments, **keywords)
+        assert results.record["failures"] == []
+        return results
+
+    return run_there
+
+
+def test_the_mock_is_as_strict_as_a_gpu(run, on_gpu):
+    careless = plugin(
+        mixes=lambda task: task.images + torch.zeros(task.images.shape),
+        converts=lambda task: task.images.numpy(),
+    )
+    for name in ("mixes", "converts"):
+        assert run(suite([name]), plugins=careless).exit_status == 0
+        with pytest.raises(AssertionError):
+            on_gpu(suite([name]), plugins=careless)
+
+
+def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
+    attacks = dict.fromkeys(("fgsm", "art.fgsm", "torchattacks.fgsm", "strongest"))
+    attacks |= {"art.pgd": {"max_iter": 8}, "pgd": {"steps": 8}, "torchattacks.pgd": None}
+    model = linear()
+    here, there = (each(suite(attacks, model, labelled(20, 2))) for each in (run, on_gpu))
+    assert 0 < here.headline.robust_accuracy.item() < 0.9
+    assert there.samples.robust.equals(here.samples.robust)
+    assert all(each.is_cpu and each.requires_grad for each in model.parameters())
+
+
+class WithConstants(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.scale = linear(), torch.ones(4)
+
+    def forward(self, images):
+        return self.inner(images) * self.scale + torch.zeros(4, device=images.device)
+
+
+def test_a_program_that_was_exported_on_the_cpu(run, on_gpu, tmp_path):
+    images, labels = labelled(8)
+    torch.export.save(torch.export.export(WithConstants(), (images,)), tmp_path / "model.pt2")
+    written = suite(["fgsm"], data=(images, labels))
+    written["models"] = {"m": {"use": "torch-export", "path": str(tmp_path / "model.pt2")}}
+    assert on_gpu(written).samples.prediction.equals(run(written).samples.prediction)
+
+
+def test_training_defenses_minimal_attacks_and_analyses(on_gpu, tmp_path):
+    images, labels = labelled(64, shape=(1, 8, 8), model=linear(3, (1, 8, 8)))
+    images = (images + (labels - 1).view(-1, 1, 1, 1) / 3).clamp(0, 1)
+    arrays = {"x_train": images[8:], "y_train": labels[8:]}
+    np.savez(tmp_path / "data.npz", x_test=images[:8], y_test=labels[:8], **arrays)
+    train = {"epochs": 8, "batch_size": 32, "learning_rate": 0.02}
+    adversarial = {"epochs": 1, "adversarial": {"eps": 0.1, "steps": 1, "method": "trades"}}
+    defenses = ["jpeg", "median", "gaussian-blur", "bit-depth"]
+    data = {"use": "npz", "path": str(tmp_path / "data.npz")}
+    threats = {"t": L2 | {"eps": 5, "target": "next"}}
+    results = on_gpu(
+        {
+            "data": data,
+            "models": {
+                "ecoc": {"use": "ecoc", "bits": 4, "width": 0.5, "train": train},
+                "defended": {"from": "ecoc", "defenses": defenses},
+            },
+            "threats": threats,
+            "attacks": {"cw": SOLVER, "ecoc-bit": SOLVER, "min-l2": {"steps": 5}}
+            | {"lots": {"steps": 9, "step_size": 0.1}, "square": {"steps": 3}},
+            "analyses": {"ecoc": None, "transfer": None, "susceptibility": {"size": 30}},
+        }
+    )
+    assert results.headline.success_rate.iloc[0] > 0.5
+    noisy = {"use": "mlp", "train": adversarial, "defenses": ["noise", "resize-pad"]}
+    results = on_gpu(
+        {"data": data, "models": {"m": noisy}, "threats": threats, "attacks": ["fgsm"]}
+    )
+    assert results.record["models"]["m"]["random"]
+
+
+@pytest.mark.parametrize(
+    ("attack", "options"),
+    [
+        ("pgd", {"steps": 80, "stop_early": False}),
+        ("square", {"steps": 80}),
+        ("strongest", {}),
+        ("cw", {"rounds": 1, "steps": 100, "stop_early": False}),
+        ("ecoc-bit", {"rounds": 1, "steps": 100, "stop_early": False}),
+        ("lots", {"steps": 80, "step_size": 1e-5}),
+        ("min-l2", {}),
+    ],
+)
+def test_most_steps_do_not_wait_for_the_device(attack, options):
+    images, labels = labelled(40)
+    data = harness.Data(harness.Split(images, labels), attacked=(0, 1, 2, 3))
+    images, labels = (each[:4].to(mock_gpu.DEVICE) for each in (images, labels))
+    module, waits_so_far = linear().to(mock_gpu.DEVICE).requires_grad_(False), []
+    model = harness.search.Classifier.of(module, images)
+    module.register_forward_hook(lambda *_: waits_so_far.append(mock_gpu.waits.total()))
+    task = harness.Task(
+        model, images, labels, (labels + 1) % 4, harness.search.NORMS["l2"], 0.01, data=data
+    )
+    Registry().find("attacks", attack).load()(task, **options)
+    waited = np.diff(waits_so_far) > 0
+    assert len(waited) > 70 and waited.mean() < 0.35

@@ -1,0 +1,71 @@
+import os
+import shutil
+
+import pytest
+from hostile import CLASS_NAMES, MASKED, NOISY, PLAIN, THREAT
+
+import harness
+import toys
+
+
+@pytest.fixture(scope="session")
+def rich(tmp_path_factory):
+    """A run with every section and export, a failure, a missed gate, and names that mean harm."""
+
+    def brittle(task):
+        if task.model.random and task.eps == 0.1:
+            raise RuntimeError("<script>alert(1)</script>\x07")
+        return task.images
+
+    masked = toys.Through(before=harness.search.round_to_8_bits)
+    suite = toys.suite(["fgsm", "brittle"], {PLAIN: toys.linear(), MASKED: masked})
+    suite["data"]["class_names"] = CLASS_NAMES
+    suite["models"][NOISY] = {"from": PLAIN, "defenses": [{"use": "noise", "sigma": 0.1}]}
+    suite["threats"] = {
+        THREAT: {"norm": "l2", "eps": 0.05, "target": "next"},
+        "linf": {"norm": "linf", "eps": [0.005, 0.01, 0.1]},
+    }
+    gate = {"model": PLAIN, "threat": "linf", "eps": 0.01}
+    suite |= {
+        "name": "</title><b>run</b>",
+        "analyses": ["transfer"],
+        "expect": [gate | {"robust_accuracy_at_least": 1}, gate | {"clean_accuracy_at_least": 1}],
+        "reports": {
+            **dict.fromkeys(["junit", "figures", "npz", "png"]),
+            **{name: {"every_table": True} for name in ("latex", "markdown")},
+        },
+    }
+    out = tmp_path_factory.mktemp("rich")
+    return harness.run(suite, out=out, progress=False, plugins=toys.plugin(brittle=brittle))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    with api.sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("google-chrome")
+        path = path or playwright.chromium.executable_path
+        if not os.access(path, os.X_OK):
+            pytest.skip("Chromium is not installed: run `playwright install chromium`")
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a run's report. The test fails on any console message, error, dialog or request."""
+    incidents, pages = [], []
+
+    def open_report(results, width=1280, **options):
+        url = (results.folder / "report.html").resolve().as_uri()
+        page = browser.new_page(viewport={"width": width, "height": 800}, **options)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda incident: incidents.append(incident))
+        page.on("request", lambda request: request.url == url or incidents.append(request))
+        page.goto(url)
+        pages.append(page)
+        return page
+
+    yield open_report
+    for page in pages:
+        page.close()
+    assert not incidents
