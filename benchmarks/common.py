@@ -13,7 +13,7 @@ import torch
 from harness.components.progress import Progress
 from harness.components.registry import Registry
 from harness.models.devices import choose_device, hardware
-from harness.planning.experiment import Experiment
+from harness.planning.experiment import open_experiment
 from harness.storage.cache import cache_folder
 from harness.storage.store import Store
 from harness.suite.reading import load_suite
@@ -63,9 +63,10 @@ def load(suite, overrides=()):
     user of the peer would have them.
     """
     loaded = load_suite(SuiteFile(suite, overrides), Registry())
-    experiment = Experiment(loaded, choose_device())
+    experiment = open_experiment(loaded, choose_device())
     loaded.file.stop_on_problems()
-    experiment.train(Store(cache_folder()), Progress(shown=True))
+    for name, subject in experiment.subjects.items():
+        subject.train(Store(cache_folder()), Progress(shown=True).about(name))
     with ExitStack() as restore:
         models = experiment.classifiers(restore)
     for model in models.values():

@@ -17,6 +17,7 @@ from harness.components.registry import Registry
 from harness.execution.allocator import reusing_freed_memory
 from harness.execution.dispatch import execute
 from harness.execution.forecast import Forecast, forecast
+from harness.execution.guest import as_a_guest
 from harness.execution.ledger import Ledger
 from harness.models.devices import choose_device, repeatable_float32
 from harness.planning.experiment import Experiment, open_experiment
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from harness.execution.cluster import Cluster
 
 
+@as_a_guest()
 @keeping_secrets()
 def check(
     suite: SuiteSource,
@@ -63,6 +65,7 @@ def check(
         return forecast(_plan(experiment, store, cluster, resources), untrained)
 
 
+@as_a_guest()
 @keeping_secrets()
 def run(
     suite: SuiteSource,

@@ -1,23 +1,51 @@
-"""Keeps memory at hand between the steps of an attack."""
+"""glibc hands a step's tensors back to the system, and the next step faults them in again."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Just under the largest block that glibc will take from its heap.
+BLOCK_BYTES = 2**25 - 2**20
+KEPT_BLOCKS = 32
 # The settings of glibc's mallopt, and the values that it drifts to when left alone.
 TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 USUAL = {TRIM_THRESHOLD: 2**26, TOP_PAD: 2**17, MMAP_THRESHOLD: 2**25}
 THRIFTY = USUAL | {TRIM_THRESHOLD: 2**30, TOP_PAD: 2**26}
 
 
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
-    """glibc hands a step's tensors back to the system, and the next step faults them in again."""
-    if platform.libc_ver()[0] != "glibc":
+    """Changes no setting, since none can be read and so none restored.
+
+    glibc gives back only the top of its heap. So one block is held above a stretch of free ones,
+    which cost no memory until they are used.
+    """
+    if not (libc := _glibc()):
         yield
         return
-    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    libc.free(libc.malloc(BLOCK_BYTES))  # Once such a block is freed, the next come from the heap.
+    *below, lid = sorted(libc.malloc(BLOCK_BYTES) or 0 for _ in range(KEPT_BLOCKS + 1))
+    for block in below:
+        libc.free(block)
+    try:
+        yield
+    finally:
+        libc.free(lid)
+        libc.malloc_trim(0)
+
+
+@contextmanager
+def tuned_for_a_worker() -> Iterator[None]:
+    """Dask starts its workers with settings that give every block back at once."""
+    if not (libc := _glibc()):
+        yield
+        return
     try:
         for setting in THRIFTY.items():
             libc.mallopt(*setting)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from distributed import Worker, WorkerPlugin, get_worker
 
-from harness.execution.allocator import reusing_freed_memory
+from harness.execution.allocator import tuned_for_a_worker
 from harness.execution.deadline import interrupt
 from harness.execution.failures import results_of, too_late
 from harness.execution.identity import Identity
@@ -145,7 +145,7 @@ def _comes_to_an_end(
 
 def _outcomes(order: Order, supplies: Supplies) -> Generator[Outcome, None, None]:
     torch.set_num_threads(supplies.threads)
-    with importable(supplies.sources), repeatable_float32(supplies.device), reusing_freed_memory():
+    with importable(supplies.sources), repeatable_float32(supplies.device), tuned_for_a_worker():
         attempt: Attempt = pickle.loads(order.pickled_attempt)
         attempt = replace(attempt, data=supplies[order.data] if order.data else None)
         outcomes = attempt.outcomes(supplies[order.model], order.budgets)

@@ -1,6 +1,7 @@
 """Imports a package's public names on first use. Its stub lists them, for type checkers too."""
 
 import ast
+import random
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -19,7 +20,9 @@ def exports_of(package: str) -> tuple[Callable[[str], Any], Callable[[], list[st
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         if homes[name] == package:
             return import_module(f"{package}.{name}")
+        state = random.getstate()  # Some libraries draw from it as they are imported.
         value = vars(sys.modules[package])[name] = getattr(import_module(homes[name]), name)
+        random.setstate(state)
         return value
 
     return load, lambda: sorted(homes), sorted(homes)

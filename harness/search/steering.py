@@ -1,6 +1,7 @@
 """The fast path that native attacks share: a copy of the model that only steers the search."""
 
 import copy
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -14,15 +15,18 @@ from harness.judging.criteria import HUGE
 from harness.models.classifier import Classifier
 from harness.models.devices import batch_size, has_fast_bfloat16, steps_between_checks
 from harness.search import speedups
-from harness.storage.seeds import seeded
+from harness.search.agreement import Reference
+from harness.threats.norms import NORMS
+from harness.threats.threat import Region, Threat
 
 # Below this many multiplications per image, bfloat16 gains little.
 WORTH_BFLOAT16 = 250_000
 RANDOM_MODEL_DRAWS = 8
 AGREEMENT_IMAGES = 8
-# From this many multiplications, two images are check enough, and rounding flips so many ReLUs that
-# a bfloat16 gradient is far from the true one, though a step along it gains nearly as much.
+# From this many multiplications, two images are check enough.
 LARGE_MODEL = 10**9
+# A search without a budget is tried within this L∞ distance.
+USUAL_EPS = 2 / 255
 # Convolution kernels are compiled anew for each batch size, which can cost more than the pass.
 BATCH_MULTIPLE = 8
 
@@ -48,12 +52,19 @@ class _Variant:
 class Steering:
     """Outputs and input gradients, in batches that suit the device.
 
-    Each speed-up is kept only if the copy still agrees with `model` on some of `images`. With
+    Each speed-up is tried on some of `images`, in a search within `eps` of the `threat`. With
     `bfloat16=False` the copy is as exact as float32 allows. With `copy=False` there is none.
     """
 
     def __init__(
-        self, model: Classifier, images: Tensor, *, bfloat16: bool = True, copy: bool = True
+        self,
+        model: Classifier,
+        images: Tensor,
+        threat: Threat = NORMS["linf"],
+        eps: float = math.inf,
+        *,
+        bfloat16: bool = True,
+        copy: bool = True,
     ) -> None:
         self._variant = _Variant(model)
         self.draws = RANDOM_MODEL_DRAWS if model.random else 1
@@ -61,7 +72,10 @@ class Steering:
         size = model.profile.multiplications
         bfloat16 = bfloat16 and size >= WORTH_BFLOAT16 and has_fast_bfloat16(model.device)
         if copy and (bfloat16 or any(isinstance(each, nn.Conv2d) for each in model.modules())):
-            self._speed_up(images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES], bfloat16)
+            if not 0 < eps < math.inf:
+                threat, eps = NORMS["linf"], USUAL_EPS
+            tried = images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES]
+            self._speed_up(threat.around(tried, eps), bfloat16)
         value_bytes = 2 if self._variant.bfloat16 else 4
         self.batch_size = batch_size(model.device, value_bytes * model.profile.largest_activation)
 
@@ -113,15 +127,19 @@ class Steering:
             return outputs[0], gradients[0]
         return torch.cat(outputs), torch.cat(gradients)
 
-    def _speed_up(self, images: Tensor, bfloat16: bool) -> None:
+    def _speed_up(self, region: Region, bfloat16: bool) -> None:
         model = self._variant.model
-        truth = _response(self._variant, images)
+        reference = Reference(self._variant, region, model.differentiable)
 
         def attempt(change: Callable[[nn.Module], bool], **flags: bool) -> bool:
             try:
                 module = copy.deepcopy(self._variant.model.module)
                 variant = replace(self._variant, model=model.but(module=module), **flags)
-                agrees = change(module) and _agree(truth, _response(variant, images), variant)
+                agrees = change(module) and (
+                    reference.is_searched_as_well_by(variant)
+                    if variant.bfloat16
+                    else reference.is_matched_by(variant)
+                )
             except Exception:  # Whatever the reason, this model runs without this speed-up.
                 return False
             if agrees:
@@ -130,7 +148,7 @@ class Steering:
 
         def fold(module: nn.Module) -> bool:
             whole = model.but(module=module, layer=None)
-            return speedups.fold_batch_norm(module, lambda: whole.predict(images[:2]))
+            return speedups.fold_batch_norm(module, lambda: whole.predict(region.clean[:2]))
 
         if any(isinstance(layer, nn.BatchNorm2d) for layer in model.module.modules()):
             attempt(fold, folded=True)
@@ -146,25 +164,3 @@ def _mean_of(draw: Callable[[], tuple[Tensor, ...]], count: int) -> tuple[Tensor
         return draw()
     draws = [draw() for _ in range(count)]
     return tuple(torch.stack(parts).mean(0) for parts in zip(*draws, strict=True))
-
-
-def _response(variant: _Variant, images: Tensor) -> tuple[Tensor, Tensor]:
-    """The outputs, and the gradient of a fixed random mix of them."""
-    with seeded(0), torch.set_grad_enabled(variant.model.differentiable):
-        images = images.detach().requires_grad_(variant.model.differentiable)
-        outputs = variant(images).nan_to_num(0, 0, 0)
-        if not outputs.requires_grad:
-            return outputs, torch.zeros_like(images)
-        return outputs.detach(), torch.autograd.grad(outputs, images, torch.randn_like(outputs))[0]
-
-
-def _agree(truth: tuple[Tensor, Tensor], found: tuple[Tensor, Tensor], variant: _Variant) -> bool:
-    """Errors are measured against the spread of the outputs, which a shift does not change."""
-    output_tolerance, gradient_tolerance = (0.05, 0.35) if variant.bfloat16 else (1e-3, 0.05)
-    if variant.bfloat16 and variant.model.profile.multiplications >= LARGE_MODEL:
-        gradient_tolerance = 0.9
-    spread = (truth[0] - truth[0].mean(1, keepdim=True)).norm()
-    gradient_errors = (found[1] - truth[1]).flatten(1).norm(dim=1)
-    close = gradient_errors <= gradient_tolerance * truth[1].flatten(1).norm(dim=1)
-    outputs_close = (found[0] - truth[0]).norm() <= output_tolerance * spread
-    return bool(outputs_close and close.float().mean() >= 0.75)

@@ -71,7 +71,7 @@ class Task:
 
     def steering(self, model: Classifier | None = None, **limits: bool) -> Steering:
         """The fast path for the model, or for a view of it. Its choices are noted."""
-        steering = Steering(model or self.model, self.images, **limits)
+        steering = Steering(model or self.model, self.images, self.threat, self.eps, **limits)
         self.notes.setdefault("steering", steering.choices)
         return steering
 

@@ -12,6 +12,7 @@ from harness.components.registry import Registry
 from harness.data.splits import Data
 from harness.models.classifier import Classifier
 from harness.records.errors import InputError, Skip, unknown
+from harness.threats.norms import Norm
 from harness.threats.threat import Threat
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,6 +33,7 @@ class Setting:
 @dataclass(frozen=True)
 class AttackTraits:
     norms: Collection[str] = ("linf", "l2")
+    other_threats: bool = False
     kind: Kind = "budgeted"
     goals: Collection[str] = ("untargeted", "targeted")
     gradient: bool = True
@@ -48,6 +50,7 @@ def attack(**traits: Any) -> Callable[[Function], Function]:
     """Declares an attack's traits.
 
     norms: the threats that it works under, by name.
+    other_threats: whether it also works under every threat that is no norm ball.
     kind: a `budgeted` attack returns images within `task.eps`. A `scalable` one searches once and
         returns a function from eps to images. A `minimal` one returns the nearest that it finds.
     goals: `untargeted`, `targeted` or both.
@@ -101,8 +104,8 @@ def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
     """Why this attack makes no sense for this model and threat, if it does not."""
     traits, threat = attack_traits(configured), setting.threat
     goal = goal_of(threat)
-    if threat.norm not in traits.norms:
-        return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.norm}"
+    if threat.name not in traits.norms and (isinstance(threat, Norm) or not traits.other_threats):
+        return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.name}"
     if goal not in traits.goals:
         return f"{configured.name} has no {goal} mode"
     try:

@@ -20,18 +20,25 @@ def generator_for(seed: int, device: torch.device) -> torch.Generator:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators, which libraries and models draw from, then restores them."""
+def generators_restored() -> Iterator[None]:
+    """The global generators, which libraries and models draw from."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(gpus):
-        random.seed(seed)
-        np.random.seed(seed)
-        # Seeding devices that are not in use would cost a tiny unit half of its time.
-        in_use = gpus or torch.backends.mps.is_available()
-        (torch.manual_seed if in_use else torch.default_generator.manual_seed)(seed)
         try:
             yield
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the global generators, then restores them."""
+    with generators_restored():
+        random.seed(seed)
+        np.random.seed(seed)
+        # Seeding devices that are not in use would cost a tiny unit half of its time.
+        in_use = torch.cuda.is_initialized() or torch.backends.mps.is_available()
+        (torch.manual_seed if in_use else torch.default_generator.manual_seed)(seed)
+        yield

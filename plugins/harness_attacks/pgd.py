@@ -24,7 +24,7 @@ class Step(NamedTuple):
     settled_share: float = 0
 
 
-@attack()
+@attack(other_threats=True)
 def pgd(
     task: Task,
     *,

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import harness
 from harness.cli import app
 
 ROOT = Path(__file__).parents[2]
@@ -52,3 +53,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("package", [harness, harness.search, harness.reporting])
+def test_every_public_name_exists_and_is_in_its_part_of_the_manual(package):
+    parts = (ROOT / "docs/api.md").read_text().split("\n## ")
+    (part,) = (each for each in parts if each.startswith(f"`{package.__name__}`"))
+    assert all(getattr(package, name) is not None for name in package.__all__)
+    assert set(package.__all__) - set(re.findall(r"`(\w+)[`(.]", part)) == set()
+
+
+def test_the_part_for_reports_needs_no_torch():
+    program = "import sys; sys.modules['torch'] = None; from harness.reporting import *"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -129,3 +129,25 @@ def test_layers_by_name(images):
     torch.testing.assert_close(module.linear2(model.at(LAST_HIDDEN)(images)), module(images))
     with pytest.raises(InputError, match="Did you mean 'linear1'"):
         model.at("linear_1")
+
+
+def test_bfloat16_is_refused_where_it_misleads_the_search_though_the_outputs_agree(
+    images, monkeypatch
+):
+    class Bent(nn.Module):
+        """In bfloat16 the gradient of this share of the pixels has the wrong sign."""
+
+        def __init__(self, share):
+            super().__init__()
+            self.first, self.last = nn.Linear(3072, 128), nn.Linear(128, 10)
+            self.signs = torch.where(torch.arange(3072) < share * 3072, -1.0, 1.0)
+
+        def forward(self, images):
+            pixels = images.flatten(1)
+            if torch.is_autocast_enabled("cpu"):
+                pixels = pixels.detach() + self.signs * (pixels - pixels.detach())
+            return self.last(self.first(pixels))
+
+    monkeypatch.setattr("harness.search.steering.has_fast_bfloat16", lambda device: True)
+    chosen = [Steering(Classifier.of(Bent(share), images), images) for share in (0.01, 0.1)]
+    assert [each.choices["precision"] for each in chosen] == ["bfloat16", "float32"]

@@ -27,6 +27,11 @@ def harness_defenses() -> dict[str, str]:
 
 
 @hookimpl
+def harness_threats() -> dict[str, str]:
+    return {"frame": "harness_foolbox.threats:Frame"}
+
+
+@hookimpl
 def harness_measures() -> dict[str, str]:
     return {"manhattan": "harness_foolbox.margins:manhattan"}
 

@@ -41,11 +41,12 @@ class Surrogate:
     relaxation: Relaxation
     scores: Scores
     probes: Tensor
+    task: Task
 
     @cached_property
     def fast(self) -> Steering:
         self.relaxation.softness = PROBE_SOFTNESS
-        return Steering(self.model, self.probes)
+        return Steering(self.model, self.probes, self.task.threat, self.task.eps)
 
     @cached_property
     def exact(self) -> Steering:
@@ -71,8 +72,8 @@ class Surrogate:
     def adaptations(self, how_chosen: str) -> list[Adaptation]:
         reasons = {self.route: ROUTES[self.route] + how_chosen}
         changed = self.relaxation.changed if self.relaxation.widens else set()
-        if names := ", ".join(sorted(changed & set(STAIRCASES.values()))):
-            reasons["straight-through"] = f"{names} has no slope: gave it a slope of 1"
+        if names := ", ".join(sorted(changed & {*STAIRCASES.values(), "sign"})):
+            reasons["straight-through"] = f"{names} has no slope: gave it one"
         if names := ", ".join(sorted(changed & set(ACTIVATIONS.values()))):
             reasons["surrogate-gradient"] = (
                 f"{names} hides what a longer step would do: blurred the derivative"
@@ -102,7 +103,7 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
     for route, model in views.items():
         found = scores if model is task.model else Scores.of(model, probes)
         relaxation = Relaxation(bridges=route == "bridge", tap=found.tap)
-        surrogate = Surrogate(route, relaxed(model, relaxation), relaxation, found, probes)
+        surrogate = Surrogate(route, relaxed(model, relaxation), relaxation, found, probes, task)
         widen_if_faithful(surrogate.model, relaxation, probes)
         try:
             gradient = surrogate.probe()

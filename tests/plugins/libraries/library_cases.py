@@ -7,7 +7,7 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from harness import Data, Setting, Split, Task, Threat
+from harness import Data, Setting, Split, Task
 from harness.components.configured import configure
 from harness.components.options import Context
 from harness.components.registry import Registry
@@ -122,5 +122,5 @@ def broken(task, images):
 
 def skip_reason(name, task, **options):
     attack = configured(name, **options)
-    threat = Threat(norm=task.norm.name, eps=task.eps, target="next" if task.targeted else None)
+    threat = type(task.threat)(eps=task.eps, target="next" if task.targeted else None)
     return reason_to_skip(attack, Setting(task.model, threat, task.data, None, attack.options))

@@ -4,10 +4,11 @@ import torch
 from surveys import survey_under
 from torch import nn
 
-from harness import Threat
+from harness.search import NORMS
+from harness.threats.norms import Linf
 from harness_susceptibility.boundary import boundary
 
-BUDGETS = Threat(norm="linf", eps=[0.03, 0.2])
+BUDGETS = Linf(eps=[0.03, 0.2])
 
 
 def images(count=300):
@@ -40,7 +41,7 @@ def test_two_linear_classes_flip_as_the_closed_form_says(norm, eps):
     model, pixels = linear(2), 0.2 + 0.6 * images(2000)
     gaps = model(pixels).detach().diff()[:, 0]
     reach = eps * model[1].weight.detach().diff(dim=0).norm(1 if norm == "linf" else 2)
-    (found,) = boundary(survey_under(model, pixels), Threat(norm=norm, eps=eps))
+    (found,) = boundary(survey_under(model, pixels), type(NORMS[norm])(eps=eps))
     expected = [((-reach < gaps) & (gaps < 0)).sum(), ((gaps > 0) & (gaps < reach)).sum()]
     np.testing.assert_allclose([found.flips[0, 1], found.flips[1, 0]], expected, rtol=0.04)
 
@@ -111,7 +112,7 @@ def test_awkward_models_get_a_finite_answer(changes):
 
 @pytest.mark.parametrize("norm", ["l0", "l1"])
 def test_sparse_budgets_reach_past_one_pixel(norm):
-    one, three = flips(linear(), Threat(norm=norm, eps=[1, 3])).sum((1, 2))
+    one, three = flips(linear(), type(NORMS[norm])(eps=[1, 3])).sum((1, 2))
     assert 0 < one < 0.9 * len(images()) < three
 
 
