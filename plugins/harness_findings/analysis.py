@@ -6,12 +6,13 @@ from itertools import groupby
 import pandas as pd
 
 from harness import Analysis, Finding, Measured, Probe, Results, Study, findings_table
-from harness_findings import attack_checks, probes
+from harness_findings import attack_checks, completeness, probes
 from harness_findings.evidence import cases
 from harness_findings.masking import check_strength, check_strong_attacks
 from harness_findings.model_checks import check_model, defeats_every_loss, gradient_fault
 
 SEVERITIES = ("serious", "warning", "note")
+COMPLETENESS = "completeness"
 
 
 class Findings(Analysis):
@@ -20,6 +21,7 @@ class Findings(Analysis):
     def probes(self, study: Study) -> Iterator[Probe]:
         for name in study.models:
             yield Probe(name, name, probes.outputs_and_gradients, scope="first")
+            yield Probe((name, COMPLETENESS), name, completeness.explained_change, scope="first")
         for trial in study.trials:
             traits, norm = study.traits(trial.attack), study.threats[trial.threat].norm
             iterates = traits.gradient and not (traits.one_step or traits.strong)
@@ -47,9 +49,10 @@ def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
     for (model, _), group in groupby(cases(results), lambda case: (case.model, case.threat)):
         rising, fault = list(group), gradient_fault(results, model, measured.get(model))
         is_useless = defeats_every_loss(results, model, measured.get(model))
+        unexplained = completeness.unexplained_change(measured.get((model, COMPLETENESS)))
         for case in rising:
-            yield from check_strength(case, fault, measured)
-            yield from check_strong_attacks(case, is_useless)
+            yield from check_strength(case, fault, unexplained, measured)
+            yield from check_strong_attacks(case, is_useless, unexplained)
         yield from attack_checks.check_growth(rising)
     yield from attack_checks.check_convergence(measured)
     yield from attack_checks.check_budgets(results)

@@ -47,6 +47,11 @@ class Case:
     def together(self, attacks: Iterable[str]) -> Scores:
         return np.asarray(np.min([self.scores[name] for name in attacks], axis=0))
 
+    def took_gradients(self, attack: str) -> bool:
+        rows = self.results.summary
+        own = rows[["model", "threat", "attack"]] == [self.model, self.threat, attack]
+        return bool(rows.loc[own.all(axis=1), "backward"].any())
+
     def noted(self, attack: str, name: str) -> float:
         """An attack's `steps`, or its `reach` in budgets. Infinite where it does not say."""
         return float(min((each.get(name, np.inf) for each in self.notes[attack]), default=np.inf))
@@ -71,6 +76,12 @@ def cases(results: Results) -> list[Case]:
 
 def adaptations(notes: Iterable[dict[str, Any]]) -> set[str]:
     return {change["code"] for each in notes for change in each.get("adaptations", ())}
+
+
+def outdone_by_random_search(notes: Iterable[dict[str, Any]]) -> str | None:
+    """An attack's own word that it was hampered although it had a gradient to follow."""
+    had_gradient = (each for each in notes if "no-gradient" not in adaptations([each]))
+    return next((each["hampered"] for each in had_gradient if "hampered" in each), None)
 
 
 def beats(winner: Scores, loser: Scores, by: float) -> bool:

@@ -1,10 +1,19 @@
 """Tells a model that hides its gradient from an attack that is merely weak."""
 
+import math
 from collections.abc import Iterator
 
 from harness import WORST_CASE, Finding, Measured, Trial
 from harness_findings.attack_checks import still_gains
-from harness_findings.evidence import DETOURS, Case, Scores, adaptations, beats
+from harness_findings.evidence import (
+    DETOURS,
+    LOOKS_INSIDE,
+    Case,
+    Scores,
+    adaptations,
+    beats,
+    outdone_by_random_search,
+)
 
 # Random search beats PGD by up to 8 points on honestly robust MNIST models.
 MASKING_GAP = 0.1
@@ -13,7 +22,9 @@ WEAK_GAP = 0.2
 MANY_STEPS = 5
 
 
-def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -> Iterator[Finding]:
+def check_strength(
+    case: Case, gradient_fault: str | None, unexplained: str | None, measured: Measured
+) -> Iterator[Finding]:
     plain = case.having(gradient=True, strong=False)
     short = [name for name in plain if case.noted(name, "reach") < 1 - 1e-9]
     for name in short:
@@ -22,8 +33,12 @@ def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -
     # Where more steps along the gradient still gain, the gradient is not what stopped the attack.
     trials = {name: Trial(case.model, case.threat, name, case.eps) for name in plain}
     sound = [name for name in plain if not (name in short or still_gains(measured, trials[name]))]
-    if sign := _sign_of_masking(case, sound, gradient_fault):
-        for name in sound:
+    masked, sign = sound, _sign_of_masking(case, sound, gradient_fault)
+    if unexplained and case.eps:
+        # A gradient that misses part of the model misleads however long it is followed.
+        masked, sign = [name for name in plain if case.scores[name].any()], sign or unexplained
+    if sign and masked:
+        for name in masked:
             yield Finding(
                 case.model,
                 name,
@@ -42,12 +57,17 @@ def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -
             yield _weak(case, name, seen, "Give it more effort, or quote the worst case.")
 
 
-def check_strong_attacks(case: Case, gradient_is_useless: bool) -> Iterator[Finding]:
+def check_strong_attacks(
+    case: Case, gradient_is_useless: bool, unexplained: str | None
+) -> Iterator[Finding]:
     """An attack that is strong as a rule can still be defeated by this model."""
     for name in case.having(strong=True):
         left = case.scores[name].mean()
         is_hampered = any("hampered" in notes for notes in case.notes[name])
-        sign = _beaten_by_transfer(case, case.scores[name])
+        sign = outdone_by_random_search(case.notes[name])
+        sign = sign or _beaten_by_transfer(case, case.scores[name])
+        if unexplained and _kept_to_own_gradient(case, name):
+            sign = unexplained
         if gradient_is_useless and (is_hampered or name in case.having(gradient=True)):
             sign = "the gradient is zero or points the wrong way, whatever the loss"
         if sign and left and case.eps:
@@ -57,8 +77,15 @@ def check_strong_attacks(case: Case, gradient_is_useless: bool) -> Iterator[Find
                 "gradient-masking",
                 "serious",
                 f"At {case}, {sign}. {name} did not get around that, so the {left:.1%} that it "
-                "leaves may be far above the truth.",
+                "leaves may be far above the truth. Attack the scores from before any vote, "
+                "rounding or detached step, or write an attack for this defense.",
             )
+
+
+def _kept_to_own_gradient(case: Case, attack: str) -> bool:
+    noted = adaptations(case.notes[attack])
+    followed = "own-gradient" in noted or attack in case.having(gradient=True)
+    return followed and not noted & LOOKS_INSIDE
 
 
 def _beaten_by_transfer(case: Case, scores: Scores) -> str | None:
@@ -81,13 +108,15 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
     following = case.together(sound)
     if gradient_fault and following.any():
         return gradient_fault
+    # An attack's defeat tells against the model only if it is known to have searched in earnest.
     # From a random start it takes two budgets to cross to the far side.
     iterative = [
         name
         for name in case.having(one_step=False, kind="budgeted")
         if name in sound
-        and case.noted(name, "steps") >= MANY_STEPS
+        and MANY_STEPS <= case.noted(name, "steps") < math.inf
         and case.noted(name, "reach") >= 2
+        and case.took_gradients(name)
     ]
     if not iterative:
         return None

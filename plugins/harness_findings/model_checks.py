@@ -87,6 +87,8 @@ def _no_strong_attack(results: Results, model: str, threats: Iterable[str]) -> F
     remedy = "Add `strongest` to the attacks."
     if hampered:
         remedy = f"{hampered[0]}. Give the model as a torch module with a gradient."
+        if results.record["models"][model]["differentiable"]:
+            remedy = f"{hampered[0]}. Look for a step in the model that hides its gradient."
     return Finding(
         model,
         "",

@@ -13,9 +13,13 @@ CONTINUED_IMAGES = 128
 CONTINUED_STEPS = 5
 
 
-def _few(task: ProbeTask, most: int) -> slice:
+def most_images(task: ProbeTask, most: int) -> int:
     """Large images get fewer, so that a probe stays cheap beside any attack."""
-    return slice(most if task.images[0].numel() < 2**14 else most // 8)
+    return most if task.images[0].numel() < 2**14 else most // 8
+
+
+def _few(task: ProbeTask, most: int) -> slice:
+    return slice(most_images(task, most))
 
 
 def _cross_entropy(outputs: Tensor, goals: Tensor) -> Tensor:
@@ -37,7 +41,7 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
     found["flat"] = (model.predict(shaken) == outputs).all(1)
     if not model.differentiable:
         return found
-    gradient = _gradient(
+    gradient = loss_gradient(
         model, images, lambda outputs, rows: _cross_entropy(outputs, decisions[rows])
     )
     before = margin(outputs, decisions, targeted=False)
@@ -51,14 +55,14 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
     found["misleading_gradient"] = misleads(gradient)
     if (found["zero_gradient"] | found["misleading_gradient"]).any():
         # Where even the margin's gradient fails, no choice of loss helps an attack.
-        gradient = _gradient(
+        gradient = loss_gradient(
             model, images, lambda outputs, rows: margin(outputs, decisions[rows], targeted=False)
         )
         found["useless_margin"] = (gradient == 0).flatten(1).all(1) | misleads(gradient)
     return found
 
 
-def _gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) -> Tensor:
+def loss_gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) -> Tensor:
     def of_batch(rows: Tensor) -> Tensor:
         pixels = images[rows].requires_grad_()
         outputs = model.outputs(pixels)
