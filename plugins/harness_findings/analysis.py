@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import pandas as pd
+from torch import Tensor
 
-from harness import Analysis, Finding, Measured, Probe, Results, Study, findings_table
+from harness import Analysis, Finding, Measured, Probe, ProbeTask, Results, Study, findings_table
 from harness_findings import attack_checks, completeness, probes
 from harness_findings.evidence import cases
 from harness_findings.masking import check_strength, check_strong_attacks
 from harness_findings.model_checks import check_model, defeats_every_loss, gradient_fault
 
 SEVERITIES = ("serious", "warning", "note")
-COMPLETENESS = "completeness"
 
 
 class Findings(Analysis):
@@ -20,8 +20,7 @@ class Findings(Analysis):
 
     def probes(self, study: Study) -> Iterator[Probe]:
         for name in study.models:
-            yield Probe(name, name, probes.outputs_and_gradients, scope="first")
-            yield Probe((name, COMPLETENESS), name, completeness.explained_change, scope="first")
+            yield Probe(name, name, probe_model, scope="first")
         for trial in study.trials:
             traits, norm = study.traits(trial.attack), study.threats[trial.threat].norm
             iterates = traits.gradient and not (traits.one_step or traits.strong)
@@ -43,13 +42,17 @@ class Findings(Analysis):
         return {"findings": table}
 
 
+def probe_model(task: ProbeTask) -> dict[str, Tensor]:
+    return probes.outputs_and_gradients(task) | completeness.explained_change(task)
+
+
 def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
     for model in results.record["models"]:
         yield from check_model(results, model, measured.get(model))
     for (model, _), group in groupby(cases(results), lambda case: (case.model, case.threat)):
         rising, fault = list(group), gradient_fault(results, model, measured.get(model))
         is_useless = defeats_every_loss(results, model, measured.get(model))
-        unexplained = completeness.unexplained_change(measured.get((model, COMPLETENESS)))
+        unexplained = completeness.unexplained_change(measured.get(model))
         for case in rising:
             yield from check_strength(case, fault, unexplained, measured)
             yield from check_strong_attacks(case, is_useless, unexplained)

@@ -43,16 +43,18 @@ def explained_change(task: ProbeTask) -> dict[str, Tensor]:
     partners = (uniform(len(rows), len(images)) + (own[:, None] != decisions)).argmax(1)
     runners_up = outputs[rows].scatter(1, own[:, None], -torch.inf).argmax(1)
     rivals = decisions[partners].where(decisions[partners] != own, runners_up)
-    lines = _Lines(model, starts, torch.stack([own, rivals], 1), uniform(len(rows)))
+    lines = _Lines(model, starts, outputs[rows], torch.stack([own, rivals], 1), uniform(len(rows)))
     found, scale = {}, 1.0
-    # Random draws drown a small change, and a straight-through gradient does not claim to give it.
-    for levels, points in () if model.random or _is_staircase(model, starts) else NOISES:
+    for levels, points in () if model.random else NOISES:  # Its draws would drown the change.
         noise = levels / 255 * (uniform(*starts.shape) - 0.5).sign()
         found["nearby"] = ratios = lines.ratios((starts + noise).clamp(0, 1), points)
         typical = float(ratios.median())
         if typical > 0 and _agreeing(ratios / typical) >= NEARLY_ALL and _disagree(ratios):
             scale = typical  # A gradient that is right but for its size guides just as well.
         if not _disagree(ratios / scale):
+            break
+        if _is_staircase(model, starts):  # A straight-through gradient gives only the trend.
+            del found["nearby"]
             break
     for points in POINTS_ACROSS:
         found["across"] = lines.ratios(images[partners], points)
@@ -100,21 +102,26 @@ class _Lines:
 
     model: Classifier
     starts: Tensor
+    outputs: Tensor
     classes: Tensor
     # Where in each stretch of a line its gradient is taken: at random, so that the sum is unbiased.
     offsets: Tensor
 
     def ratios(self, ends: Tensor, points: int) -> Tensor:
-        """The predicted change over the real one, where that is more than rounding error."""
+        """The predicted change over the real one, where that is more than rounding or luck."""
         step, predicted = (ends - self.starts) / points, torch.zeros_like(self.offsets)
         for point in range(points):
             images = self.starts + (point + self.offsets).view(-1, 1, 1, 1) * step
             gradient = loss_gradient(self.model, images, self._lead).nan_to_num(0, 0, 0)
             predicted += (gradient * step).flatten(1).sum(1)
-        before = self.model.predict(self.starts)
-        real = self._lead(self.model.predict(ends)) - self._lead(before)
-        moved = real.abs() > 1e-5 * before.gather(1, self.classes).abs().amax(1)
-        return (predicted / real)[moved & real.isfinite()]
+        real = self._change(ends)
+        least = 1e-5 * self.outputs.gather(1, self.classes).abs().amax(1)
+        if self.model.random:
+            least += 3 * self._change(self.starts).abs().nanmedian()
+        return (predicted / real)[(real.abs() > least) & real.isfinite()]
+
+    def _change(self, ends: Tensor) -> Tensor:
+        return self._lead(self.model.predict(ends)) - self._lead(self.outputs)
 
     def _lead(self, outputs: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         return -outputs.gather(1, self.classes[rows]).diff()[:, 0]
