@@ -42,12 +42,25 @@ class Diagnosis(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True)
 
     @property
+    def codes(self) -> set[str]:
+        return {each.code for each in self.adaptations}
+
+    @property
+    def used_own_gradient(self) -> bool:
+        return "own-gradient" in self.codes
+
+    @property
     def looked_inside(self) -> bool:
-        return any(each.code in LOOKS_INSIDE for each in self.adaptations)
+        return bool(self.codes & LOOKS_INSIDE)
 
     @property
     def made_a_detour(self) -> bool:
-        return any(each.code in DETOURS for each in self.adaptations)
+        return bool(self.codes & DETOURS)
+
+    @property
+    def was_misled(self) -> bool:
+        """Whether it had a gradient to follow, and was hampered all the same."""
+        return bool(self.hampered and self.codes and "no-gradient" not in self.codes)
 
     @property
     def broken_without_gradients(self) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from harness import Results
 from harness.reporting import WORST_CASE, SearchNotes, eps_text
+from harness_attacks.api import Diagnosis
 
 Scores = NDArray[np.float64]
 
@@ -42,6 +43,14 @@ class Case:
 
     def together(self, attacks: Iterable[str]) -> Scores:
         return np.asarray(np.min([self.scores[name] for name in attacks], axis=0))
+
+    def took_gradients(self, attack: str) -> bool:
+        rows = self.results.summary
+        own = rows[["model", "threat", "attack"]] == [self.model, self.threat, attack]
+        return bool(rows.loc[own.all(axis=1), "backward"].any())
+
+    def diagnoses(self, attack: str) -> list[Diagnosis]:
+        return [Diagnosis.of(each) for each in self.notes[attack]]
 
     def noted(self, attack: str, name: str) -> float:
         """An attack's `steps`, or its `reach` in budgets. Infinite where it does not say."""

@@ -1,10 +1,10 @@
 """Tells a model that hides its gradient from an attack that is merely weak."""
 
+import math
 from collections.abc import Iterator
 
 from harness import Measured
-from harness.reporting import WORST_CASE, Finding, Trial
-from harness_attacks.api import Diagnosis
+from harness.reporting import WORST_CASE, Finding, SearchNotes, Trial
 from harness_findings.attack_checks import still_gains
 from harness_findings.evidence import Case, Scores, beats
 
@@ -15,7 +15,9 @@ WEAK_GAP = 0.2
 MANY_STEPS = 5
 
 
-def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -> Iterator[Finding]:
+def check_strength(
+    case: Case, gradient_fault: str | None, unexplained: str | None, measured: Measured
+) -> Iterator[Finding]:
     plain = case.having(gradient=True, strong=False)
     short = [name for name in plain if case.noted(name, "reach") < 1 - 1e-9]
     for name in short:
@@ -24,8 +26,12 @@ def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -
     # Where more steps along the gradient still gain, the gradient is not what stopped the attack.
     trials = {name: Trial(case.model, case.threat, name, case.eps) for name in plain}
     sound = [name for name in plain if not (name in short or still_gains(measured, trials[name]))]
-    if sign := _sign_of_masking(case, sound, gradient_fault):
-        for name in sound:
+    masked, sign = sound, _sign_of_masking(case, sound, gradient_fault)
+    if unexplained and case.eps:
+        # A gradient that misses part of the model misleads however long it is followed.
+        masked, sign = [name for name in plain if case.scores[name].any()], sign or unexplained
+    if sign and masked:
+        for name in masked:
             yield Finding(
                 case.model,
                 name,
@@ -44,12 +50,17 @@ def check_strength(case: Case, gradient_fault: str | None, measured: Measured) -
             yield _weak(case, name, seen, "Give it more effort, or quote the worst case.")
 
 
-def check_strong_attacks(case: Case, gradient_is_useless: bool) -> Iterator[Finding]:
+def check_strong_attacks(
+    case: Case, gradient_is_useless: bool, unexplained: str | None
+) -> Iterator[Finding]:
     """An attack that is strong as a rule can still be defeated by this model."""
     for name in case.having(strong=True):
         left = case.scores[name].mean()
-        is_hampered = any("hampered" in notes for notes in case.notes[name])
-        sign = _beaten_by_transfer(case, case.scores[name])
+        is_hampered = any(SearchNotes.of(notes).hampered for notes in case.notes[name])
+        sign = next((each.hampered for each in case.diagnoses(name) if each.was_misled), None)
+        sign = sign or _beaten_by_transfer(case, case.scores[name])
+        if unexplained and _kept_to_own_gradient(case, name):
+            sign = unexplained
         if gradient_is_useless and (is_hampered or name in case.having(gradient=True)):
             sign = "the gradient is zero or points the wrong way, whatever the loss"
         if sign and left and case.eps:
@@ -59,8 +70,17 @@ def check_strong_attacks(case: Case, gradient_is_useless: bool) -> Iterator[Find
                 "gradient-masking",
                 "serious",
                 f"At {case}, {sign}. {name} did not get around that, so the {left:.1%} that it "
-                "leaves may be far above the truth.",
+                "leaves may be far above the truth. Attack the scores from before any vote, "
+                "rounding or detached step, or write an attack for this defense.",
             )
+
+
+def _kept_to_own_gradient(case: Case, attack: str) -> bool:
+    diagnoses = case.diagnoses(attack)
+    followed = any(each.used_own_gradient for each in diagnoses) or attack in case.having(
+        gradient=True
+    )
+    return followed and not any(each.looked_inside for each in diagnoses)
 
 
 def _beaten_by_transfer(case: Case, scores: Scores) -> str | None:
@@ -83,13 +103,15 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
     following = case.together(sound)
     if gradient_fault and following.any():
         return gradient_fault
+    # An attack's defeat tells against the model only if it is known to have searched in earnest.
     # From a random start it takes two budgets to cross to the far side.
     iterative = [
         name
         for name in case.having(one_step=False, kind="budgeted")
         if name in sound
-        and case.noted(name, "steps") >= MANY_STEPS
+        and MANY_STEPS <= case.noted(name, "steps") < math.inf
         and case.noted(name, "reach") >= 2
+        and case.took_gradients(name)
     ]
     if not iterative:
         return None
@@ -111,7 +133,7 @@ def _went_around_gradient(case: Case, attack: str) -> bool:
     """An ensemble may win by plain effort, which is no sign of masking; its notes tell which."""
     if not case.results.record["attacks"][attack]["strong"]:
         return True
-    diagnoses = [Diagnosis.of(notes) for notes in case.notes[attack]]
+    diagnoses = case.diagnoses(attack)
     without_gradients = sum(each.broken_without_gradients for each in diagnoses)
     adapted = any(each.made_a_detour for each in diagnoses)
     return adapted or without_gradients >= MASKING_GAP * len(case.scores[attack])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from harness import Results
-from harness.reporting import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding
+from harness.reporting import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding, SearchNotes
 from harness_attacks.api import Diagnosis
 
 # On a sound model no image has a zero gradient, and a step along it rarely loses ground.
@@ -80,14 +80,16 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
 def _no_strong_attack(results: Results, model: str, threats: Iterable[str]) -> Finding:
     trials = (trial for trial in results.record["trials"] if trial["model"] == model)
     hampered = [
-        f"{trial['attack']} ran, but {notes['hampered']}"
+        f"{trial['attack']} ran, but {why}"
         for trial in trials
         for notes in trial["notes"]
-        if "hampered" in notes
+        if (why := SearchNotes.of(notes).hampered)
     ]
     remedy = "Add `strongest` to the attacks."
     if hampered:
         remedy = f"{hampered[0]}. Give the model as a torch module with a gradient."
+        if results.record["models"][model]["differentiable"]:
+            remedy = f"{hampered[0]}. Look for a step in the model that hides its gradient."
     return Finding(
         model,
         "",

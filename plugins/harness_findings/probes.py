@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from harness import ProbeTask, Task, margin
+from harness import ProbeTask, Task
 from harness.search import (
     NORMS,
     Classifier,
     Criterion,
+    Misclassification,
     Search,
     are_probabilities,
     decide,
@@ -23,13 +23,13 @@ CONTINUED_STEPS = 5
 CONTINUED_STEP_SHARE = 1 / 16
 
 
-def _few(task: ProbeTask, most: int) -> slice:
+def most_images(task: ProbeTask, most: int) -> int:
     """Large images get fewer, so that a probe stays cheap beside any attack."""
-    return slice(most if task.images[0].numel() < 2**14 else most // 8)
+    return most if task.images[0].numel() < 2**14 else most // 8
 
 
-def _cross_entropy(outputs: Tensor, goals: Tensor) -> Tensor:
-    return functional.cross_entropy(outputs, goals, reduction="none")
+def _few(task: ProbeTask, most: int) -> slice:
+    return slice(most_images(task, most))
 
 
 def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
@@ -42,33 +42,33 @@ def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
         "decision": decide(outputs),
         "label": task.labels[: len(images)],
     }
-    decisions = found["decision"].clamp(min=0)
+    criterion = Misclassification(found["decision"].clamp(min=0))
     shaken = (images + NORMS["linf"].random(images, 8 / 255, task.generator)).clamp(0, 1)
     found["flat"] = (model.predict(shaken) == outputs).all(1)
     if not model.differentiable:
         return found
-    gradient = _gradient(
-        model, images, lambda outputs, rows: _cross_entropy(outputs, decisions[rows])
+    gradient = loss_gradient(
+        model, images, lambda outputs, rows: criterion[rows].cross_entropy(outputs)
     )
-    before = margin(outputs, decisions, targeted=False)
+    before = criterion.margin(outputs)
 
     def misleads(gradient: Tensor) -> Tensor:
         stepped = (images + gradient.nan_to_num(0, 0, 0).sign() / 255).clamp(0, 1)
-        return margin(model.predict(stepped), decisions, targeted=False) < before
+        return criterion.margin(model.predict(stepped)) < before
 
     found["nan_gradient"] = ~gradient.flatten(1).isfinite().all(1)
     found["zero_gradient"] = (gradient == 0).flatten(1).all(1)
     found["misleading_gradient"] = misleads(gradient)
     if (found["zero_gradient"] | found["misleading_gradient"]).any():
         # Where even the margin's gradient fails, no choice of loss helps an attack.
-        gradient = _gradient(
-            model, images, lambda outputs, rows: margin(outputs, decisions[rows], targeted=False)
+        gradient = loss_gradient(
+            model, images, lambda outputs, rows: criterion[rows].margin(outputs)
         )
         found["useless_margin"] = (gradient == 0).flatten(1).all(1) | misleads(gradient)
     return found
 
 
-def _gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) -> Tensor:
+def loss_gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]) -> Tensor:
     def of_batch(rows: Tensor) -> Tensor:
         pixels = images[rows].requires_grad_()
         outputs = model.outputs(pixels)
