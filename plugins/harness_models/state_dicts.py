@@ -46,6 +46,13 @@ def saved_weights(checkpoint: Any) -> Iterator[SavedWeights]:
             yield SavedWeights(nest, prefix, state_dict, entries)
 
 
+def tensor_lists(checkpoint: Any) -> Iterator[tuple[str, list[Tensor]]]:
+    """Tensors that go by their place alone, with the key of their list."""
+    for nest, contents in _state_dicts(checkpoint):
+        if all(isinstance(k, int) and isinstance(each, Tensor) for k, each in contents.items()):
+            yield nest.removesuffix("."), list(contents.values())
+
+
 def prefixes(name: str) -> list[str]:
     """For `a.b.c`, the empty one, `a.` and `a.b.`"""
     return ["", *(name[: end + 1] for end, letter in enumerate(name) if letter == ".")]

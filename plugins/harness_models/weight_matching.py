@@ -49,6 +49,13 @@ class Match:
         return not (self.missing or self.misshapen)
 
     @property
+    def likeness(self) -> tuple[int, int]:
+        """How many saved tensors end as the model's names do, as in `weight`, and all of them."""
+        endings = set(map(_last_word, self.own))
+        names = [name for name, each in self.saved.entries.items() if isinstance(each, Tensor)]
+        return sum(_last_word(name) in endings for name in names), len(names)
+
+    @property
     def is_one_stage(self) -> bool:
         """Whether the prefix names a part of the saved model, rather than a wrapper around it."""
         last = _last_word(self.saved.prefix)

@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from harness import InputError, describe, unknown
+from harness_models.averaged_weights import averages
 from harness_models.state_dicts import SavedWeights, saved_weights
 from harness_models.unpickling import read_checkpoint
 from harness_models.weight_matching import Match, matches
@@ -23,7 +24,9 @@ def load_weights(module: nn.Module, path: Path | None, key: str | None = None) -
             message = "this picks a set of weights in a checkpoint; give `weights` too"
             raise InputError(message, option="weights_key")
         return
-    found = list(matches(module.state_dict(), _read(path)))
+    checkpoint, sets = _read(path)
+    found = list(matches(module.state_dict(), sets))
+    found += list(averages(module, checkpoint, found))
     complete = [match for match in found if match.is_complete]
     if key is not None:
         key = key.strip(".") or "."
@@ -44,7 +47,12 @@ def load_weights(module: nn.Module, path: Path | None, key: str | None = None) -
     if not whole and (older := [match for match in found if _converts(module, match)]):
         _load(module, _only(older, key, path).state_dict(as_saved=True), path)
         return
-    best = _only(whole, key, path) if whole else min(found, key=misfit)
+    if whole:
+        best = _only(whole, key, path)
+    elif any(match.sources for match in found):
+        best = min(found, key=misfit)
+    else:  # With no name in common, the fewest faults would be those of some scrap of state.
+        best = max(found, key=lambda match: match.likeness)
     if any(faults(best).values()):
         listed = "; ".join(f"{what}: {_some(each)}" for what, each in faults(best).items() if each)
         where = f" (under {best.saved.key})" * (best.saved.key != ".")
@@ -55,9 +63,9 @@ def load_weights(module: nn.Module, path: Path | None, key: str | None = None) -
     _load(module, best.state_dict(), path)
 
 
-def _read(path: Path) -> list[SavedWeights]:
+def _read(path: Path) -> tuple[Any, list[SavedWeights]]:
     try:
-        sets = list(saved_weights(read_checkpoint(path)))
+        sets = list(saved_weights(checkpoint := read_checkpoint(path)))
     except Exception as error:
         reason = describe(error).partition("\n")[0]
         if "TorchScript" in reason:
@@ -70,7 +78,7 @@ def _read(path: Path) -> list[SavedWeights]:
             f"found no state dict in {path}. Save one with torch.save(model.state_dict(), path)",
             option="weights",
         )
-    return sets
+    return checkpoint, sets
 
 
 def _under(key: str, found: list[Match], complete: list[Match]) -> list[Match]:

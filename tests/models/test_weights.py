@@ -388,3 +388,42 @@ def test_a_public_checkpoint_with_its_authors_logger(real_data):
     with torch.no_grad():
         decisions = torch.cat([model.eval()(each).argmax(1) for each in test.take().split(100)])
     assert (decisions.numpy() == test.labels).mean() == pytest.approx(0.846)
+
+
+def test_other_key_names_are_shown_from_the_weights_and_not_from_the_optimiser(load):
+    moments = {"step": torch.tensor(1), "exp_avg": torch.ones(3), "exp_avg_sq": torch.ones(3)}
+    weights = {"fc.weight": torch.ones(4, 3), "fc.bias": torch.ones(4)}
+    saved = {"optimizer": {"state": {7: moments, 8: {"momentum_buffer": torch.ones(3)}}}}
+    with pytest.raises(harness.InputError, match=r"under state_dict\).*unexpected: fc.weight"):
+        load(saved | {"state_dict": weights})
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("named", [False, True])
+def test_an_average_of_the_parameters_alone_is_a_second_set(load, named, frozen):
+    def built():
+        model = network(2)
+        model[0].requires_grad_(not frozen)
+        return model
+
+    shadow = {name: MEANT[name] for name, each in built().named_parameters() if each.requires_grad}
+    ema = {"decay": 0.9, "shadow_params": shadow if named else list(shadow.values())}
+    saved = {"model": OTHER, "ema": ema}
+    with pytest.raises(harness.InputError, match=r"2 different sets.*model, ema.shadow_params"):
+        load(saved, into=built())
+    assert_same(load(saved, "model", built()), OTHER)
+    assert_same(load(saved, "ema", built()), OTHER | shadow)
+
+
+def test_an_average_reaches_both_names_of_a_tied_parameter(load):
+    def tied():
+        layer = nn.Linear(2, 2, bias=False)
+        return nn.Sequential(layer, layer)
+
+    saved = {"model": tied().state_dict(), "ema": {"shadow_params": [torch.eye(2)]}}
+    assert load(saved, "ema", tied())[1].weight.equal(torch.eye(2))
+
+
+def test_lists_that_are_no_other_average_of_this_model_are_ignored(load):
+    same, other = ([*network(seed).parameters()] for seed in (0, 1))
+    assert_same(load({"model": MEANT, "ema": same, "gradients": other, "ema_critic": other[:2]}))
