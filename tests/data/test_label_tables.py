@@ -254,3 +254,29 @@ def test_comments_and_repeats_are_reported(table):
 def test_mistakes_are_named(table, text, words):
     with pytest.raises(InputError, match=words):
         table(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 a.png 10\n1 b.png 2",
+        "1,a.png,10\n2,b.png,2",
+        "0\t10\ta.png\n1\t2\tb.png",
+        "0 10 a.png\n1 2 b.png",
+        "id file label\n71 a.png 10\n5 b.png 2",
+    ],
+)
+def test_rows_that_start_with_an_id(table, text):
+    assert read_as(table(text)) == [(7, 10), (9, 2)]
+
+
+def test_an_id_that_could_be_the_label_asks_for_the_column(table):
+    text = "71 a.png 10\n5 b.png 2"
+    with pytest.raises(InputError, match="label_column"):
+        table(text)
+    assert read_as(table(text, label_column=3)) == [(7, 10), (9, 2)]
+
+
+def test_a_name_may_start_with_a_number_and_a_space(table):
+    dataset = table("0 a.png 10\n1 b.png 2", ["0 a.png", "1 b.png", "a.png"])
+    assert read_as(dataset) == [(7, 10), (9, 2)]

@@ -88,6 +88,13 @@ def _by_convention(table: Table, paths: int) -> Labels:
     if paths != 0:
         numbers = [number_in(cell) for cell in table.column(0)]
         counts_rows = any(numbers == [*range(start, start + len(numbers))] for start in (0, 1))
+        if counts_rows and table.width == 3:
+            place = 3 - paths  # Neither the count nor the images.
+            notice = (
+                f"The first column of {table.path.name} counts its rows, so the labels are taken "
+                f"from column {table.name(place)}. Set data.label_column to confirm it."
+            )
+            return Labels(table.column(place), (place,), notices=(notice,))
         if table.width > 2 or counts_rows:
             raise _unclear(table, "label_column")
         return Labels(table.column(0), (0,))

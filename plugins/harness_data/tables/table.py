@@ -13,7 +13,9 @@ from harness_data.tables.headers import LABEL_HEADERS, PATH_HEADERS, matching
 from harness_data.tables.listed_images import ListedImages
 
 SPACE = " "
-SEPARATORS = (",", ";", "\t", "|", SPACE)
+# Spaces again, where an image's name has none, so that it may follow other cells.
+EVERY_SPACE = "every space"
+SEPARATORS = (",", ";", "\t", "|", SPACE, EVERY_SPACE)
 ROWS_SEARCHED = 50
 IMAGE_ENDING = "|".join(map(re.escape, sorted(SUFFIXES)))
 SPACED_CELL = re.compile(
@@ -22,6 +24,7 @@ SPACED_CELL = re.compile(
     | (\S+)""",
     re.IGNORECASE | re.VERBOSE,
 )
+SPACED_CELLS = {SPACE: SPACED_CELL, EVERY_SPACE: re.compile(r'"([^"]*)"|(\S+)')}
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,8 @@ def read_table(path: Path, images: ListedImages, chosen: tuple[str | None, str |
                 header, first = start
                 rows = list(_rows(lines, separator))[first:]
                 _refuse_open_quotes(path, lines, rows)
-                return Table(path, separator, header, [row for row in rows if row.cells != header])
+                between = SPACE if separator in SPACED_CELLS else separator
+                return Table(path, between, header, [row for row in rows if row.cells != header])
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"{path}: expected CSV in UTF-8: {error}", option="path") from error
     raise InputError(
@@ -170,12 +174,13 @@ def _is_data(row: Row) -> bool:
 def _is_header(comment: Row, separator: str, width: int) -> bool:
     """Between spaces any sentence has cells, so it must also fit the rows."""
     words = all(re.fullmatch(r"#?[\w-]+", cell) for cell in comment.cells)
-    return separator != SPACE or (words and len(comment.cells) == width)
+    return separator not in SPACED_CELLS or (words and len(comment.cells) == width)
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     """Those that are not blank, without their blank cells at the end."""
-    for line, cells in _spaced(lines) if separator == SPACE else _separated(lines, separator):
+    pattern = SPACED_CELLS.get(separator)
+    for line, cells in _spaced(lines, pattern) if pattern else _separated(lines, separator):
         stripped = [cell.strip() for cell in cells]
         while stripped and not stripped[-1]:
             stripped.pop()
@@ -183,10 +188,10 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
             yield Row(line, tuple(stripped))
 
 
-def _spaced(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+def _spaced(lines: list[str], cell: re.Pattern[str]) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(lines, 1):
         text = re.sub(r"^#\s+", "#", line.strip())
-        yield number, ["".join(groups) for groups in SPACED_CELL.findall(text)]
+        yield number, ["".join(groups) for groups in cell.findall(text)]
 
 
 def _separated(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
