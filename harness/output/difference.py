@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from harness.errors import InputError
 from harness.output.leaderboard import leaderboards
 from harness.output.redaction import to_read
 from harness.output.results import WORST_CASE, Results
+from harness.privacy.folders import is_path
 from harness.tables.paired import holm, paired_test
 from harness.wording import eps_text, measure_name, percent
 
@@ -90,7 +91,7 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
             f"the runs share no robust figure. {old.folder} has {_contents(old)}, and "
             f"{new.folder} has {_contents(new)}. Names, budgets, norms and targets must match"
         )
-    changes = list(_changes(_set_up(old), _set_up(new)))
+    changes = list(_changes(_set_up(old, new), _set_up(new, old)))
     table = _tested(shared, old_scores, new_scores)
     table["doubted"] = [key in new_rows and new_rows[key].doubted for key in shared]
     cautions = [
@@ -98,6 +99,8 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
         for model, figure in old_scores
         if figure != CLEAN and (model, figure) not in shared
     ]
+    if old.record["format_version"] != new.record["format_version"]:
+        cautions.append("Not compared: the models' weights and code, since the formats differ")
     return Difference(
         changes,
         table,
@@ -145,13 +148,14 @@ def _in_words(row: Any) -> dict[str, str]:
 def _require_same_images(old: Results, new: Results) -> None:
     if old.record["data"]["fingerprint"] == new.record["data"]["fingerprint"]:
         return
-    causes = _changes(_choice_of_images(old.record), _choice_of_images(new.record))
+    causes = _changes(_choice_of_images(old, new), _choice_of_images(new, old))
     why = "; ".join(causes) or "the data's files hold other pixels or labels"
     raise InputError(f"the runs are over different images, so they cannot be paired: {why}")
 
 
-def _choice_of_images(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {"seed": record["suite"]["seed"], "data": record["suite"]["data"]}
+def _choice_of_images(run: Results, other: Results) -> dict[str, Any]:
+    suite = _suite_beside(run, other)
+    return {"seed": suite["seed"], "data": suite["data"]}
 
 
 def _comparable_figures(old: Results, new: Results) -> set[str]:
@@ -204,13 +208,43 @@ def _contents(run: Results) -> str:
     return f"{', '.join(rows['model'].unique())} at {', '.join(figures)}" if figures else "none"
 
 
-def _set_up(run: Results) -> dict[str, Any]:
-    suite = {key: value for key, value in run.record["suite"].items() if key not in INCIDENTAL}
-    suite["models"] = {
-        name: entry | {"weights or code": run.record["models"][name]["fingerprint"][:8]}
-        for name, entry in suite["models"].items()
-    }
+def _set_up(run: Results, other: Results) -> dict[str, Any]:
+    suite = {key: each for key, each in _suite_beside(run, other).items() if key not in INCIDENTAL}
+    # Each format takes its fingerprints in its own way.
+    if run.record["format_version"] == other.record["format_version"]:
+        suite["models"] = {
+            name: entry | {"weights or code": run.record["models"][name]["fingerprint"][:8]}
+            for name, entry in suite["models"].items()
+        }
     return suite | {key: run.record[key] for key in ("versions", "hardware")}
+
+
+def _suite_beside(run: Results, other: Results) -> Any:
+    """The run's suite, less what differs only because the other is of another release."""
+    at_default = set(run.record.get("at_default", ()))
+
+    def pruned(own: Any, theirs: Any, path: str) -> Any:
+        if isinstance(own, list) and isinstance(theirs, list) and len(own) == len(theirs):
+            return [pruned(each, theirs[at], f"{path}{at}.") for at, each in enumerate(own)]
+        if run.record["format_version"] == 1 and _is_absolute_form(own, theirs):
+            return theirs
+        if not (isinstance(own, Mapping) and isinstance(theirs, Mapping)):
+            return own
+        return {
+            key: pruned(each, theirs.get(key), f"{path}{key}.")
+            for key, each in own.items()
+            if key in theirs or f"{path}{key}" not in at_default
+        }
+
+    return pruned(run.record["suite"], other.record["suite"], "")
+
+
+def _is_absolute_form(absolute: Any, written: Any) -> bool:
+    """Format 1 made every path absolute, and does not say where the suite was."""
+    if not (isinstance(absolute, str) and isinstance(written, str) and is_path(absolute)):
+        return False
+    parts = tuple(part for part in PureWindowsPath(written).parts if part not in ("..", "~"))
+    return bool(parts) and PureWindowsPath(absolute).parts[-len(parts) :] == parts
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:

@@ -26,6 +26,7 @@ from harness.planning.analyses import Analysis
 from harness.planning.plan import Plan
 from harness.storage.fingerprint import digest
 from harness.storage.reads import UNREPEATABLE
+from harness.suite.defaults import keys_at_default
 from harness.tables.findings import Finding, findings_table
 from harness.tables.summary import joined, tabulate
 from harness.tables.trust import with_trust
@@ -113,6 +114,7 @@ def _record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "suite": suite.as_run(),  # For the analyses. `to_store` replaces it.
+        "at_default": keys_at_default(suite),
         "versions": _versions(plan),
         "hardware": hardware(lineup.device) | {"attack_device": attack_device},
         "units": ledger.counts(),

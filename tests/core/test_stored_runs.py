@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import harness
+import toys
 
 FORMATS = Path(__file__).with_name("stored_runs")
 
@@ -24,6 +26,33 @@ def test_format_1_opens_with_report_and_diff(folder, caplog):
     assert harness.percent(results.headline["robust_accuracy"].max()) in page.read_text()
     assert not caplog.text
     assert harness.diff(folder, FORMATS / "format-1").exit_status == 0
+
+
+def test_keys_that_format_1_lacked_are_a_change_only_if_they_are_set(folder, run):
+    def changes(**overrides):
+        models = {"a": toys.linear(), "b": toys.linear(seed=1)}
+        images, labels = toys.labelled(12)
+        suite = toys.suite(["fgsm"], models, (images, labels), eps=[0.01, 0.02])
+        new = run(suite, overrides=overrides)
+        both = harness.diff(folder, new).changes + harness.diff(new, folder).changes
+        return {each for each in both if each.startswith(("data", "models", "threats", "attacks"))}
+
+    assert changes() == changes(**{"data.first_label": 0}) == set()
+    assert changes(**{"models.a.check_setup": False}) == {
+        "models.a.check_setup: added",
+        "models.a.check_setup: removed",
+    }
+
+
+@pytest.mark.parametrize(("written", "same"), [("../sets/d.npz", True), ("other/d.npz", False)])
+def test_a_path_that_format_1_made_absolute_is_no_change(written, same):
+    old = harness.Results.open(FORMATS / "format-1")
+
+    def with_path(path):
+        suite = old.record["suite"] | {"data": old.record["suite"]["data"] | {"path": path}}
+        return replace(old, record=old.record | {"suite": suite})
+
+    assert (not harness.diff(with_path("/home/sets/d.npz"), with_path(written)).changes) == same
 
 
 def test_a_newer_format_gets_a_clear_message(folder):
