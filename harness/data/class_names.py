@@ -16,6 +16,14 @@ def are_numbers(names: Names) -> bool:
     return all(name.isdecimal() for name in names)
 
 
+def counted_from(names: Names) -> int | None:
+    """The least of the names, if they are consecutive whole numbers in any order."""
+    if not all(name.removeprefix("-").isdecimal() for name in names):
+        return None
+    numbers = sorted(map(int, names))
+    return numbers[0] if numbers == [*range(numbers[0], numbers[0] + len(names))] else None
+
+
 def overlap(some: Names, others: Names) -> bool:
     return not set().union(*map(aliases, some)).isdisjoint(set().union(*map(aliases, others)))
 

@@ -1,6 +1,7 @@
 """Opens the suite's data: its training source, its class order, its size and its classes."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from harness.components.configured import Configured
-from harness.data.class_names import Names, are_numbers, positions
+from harness.data.class_names import Names, are_numbers, counted_from, positions
 from harness.data.resizing import Resize
 from harness.data.splits import Data, Dataset, Split
 from harness.errors import InputError, unknown
@@ -22,7 +23,7 @@ class Sources:
     """
 
     def __init__(self, source: Configured, selection: Selection) -> None:
-        self._selection = selection
+        self.selection = selection
         self._testing = self._training = _read_once(source)
         self.notices = self._testing.notices
         if selection.train:
@@ -32,10 +33,30 @@ class Sources:
                 raise InputError("these are the test images; expected other ones", option="train")
         if selection.first_label and self._testing.labelled_by_name:
             raise InputError("the labels are names, which have no first", option="first_label")
-        named = [each for each in (self._training, self._testing) if each.class_names]
-        stated = [each.class_names for each in named if not each.labelled_by_name]
-        self.stated_names = selection.class_names or next(iter(stated), None)
-        self.found_names = named[0].class_names if named and not self.stated_names else None
+
+    def but(self, **keys: Any) -> "Sources":
+        """The same files, read once, with other keys of `data`."""
+        other = copy(self)
+        other.selection = self.selection.model_copy(update=keys)
+        return other
+
+    @property
+    def reading(self) -> tuple[object, ...]:
+        """All that decides how the labels are read."""
+        read = self.selection.first_label, self.selection.classes, self._testing.labelled_by_number
+        return self.stated_names, self.found_names, *read
+
+    @property
+    def stated_names(self) -> Names | None:
+        return self.selection.class_names or self._own_names(by_name=False)
+
+    @property
+    def found_names(self) -> Names | None:
+        return None if self.stated_names else self._own_names(by_name=True)
+
+    def _own_names(self, *, by_name: bool) -> Names | None:
+        named = (each for each in (self._training, self._testing) if each.class_names)
+        return next((each.class_names for each in named if each.labelled_by_name == by_name), None)
 
     @property
     def own_size(self) -> tuple[int, ...]:
@@ -44,7 +65,7 @@ class Sources:
 
     def data(self, model_names: Names | None = None, model_size: Resize | None = None) -> Data:
         """The data with all its classes. The suite's own names and size win over a model's."""
-        size, testing, training = self._selection.size, self._testing, self._training
+        size, testing, training = self.selection.size, self._testing, self._training
         resize = Resize(height_and_width(size)) if size else model_size or testing.default_size
         names = shown = self.stated_names or model_names or self.found_names
         if names and names is model_names:
@@ -56,18 +77,20 @@ class Sources:
 
         test, train = read(testing, testing.test), training.train
         if shown and test.labels.max() >= len(shown):
-            raise too_many_labels(test, len(shown), "class names", self._selection)
+            raise too_many_labels(test, len(shown), "class names", self.selection)
         return Data(test, (lambda: read(training, train)) if train else None, shown, resize)
 
     def _new_labels(self, dataset: Dataset, split: Split, names: Names | None) -> Any:
         if dataset.labelled_by_name and dataset.class_names and names:
             return np.array(positions(dataset.class_names, names))
-        first, present = self._selection.first_label, np.unique(split.labels).tolist()
+        first, present = self.selection.first_label, np.unique(split.labels).tolist()
         if present and present[0] < first:
             raise InputError(f"found the label {present[0]}, below {first}", option="first_label")
         new_labels = np.arange(max(present, default=0) + 1) - first
-        if dataset.labelled_by_number and not first and names and are_numbers(names):
-            places = {int(name): place for place, name in enumerate(names)}
+        if dataset.labelled_by_number and names and are_numbers(names):
+            # The names are the labels as written, unless they count the classes from 0.
+            offset = first if counted_from(names) == 0 else 0
+            places = {int(name) + offset: place for place, name in enumerate(names)}
             if places.keys() >= set(present):
                 new_labels[present] = [places[each] for each in present]
         return new_labels

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.models.outputs import entry_of
+from harness.models.outputs import stated_entry
 
 
 @dataclass(frozen=True)
@@ -81,4 +81,4 @@ class Entry(nn.Module):
         self.key = key
 
     def forward(self, output: Any) -> Any:
-        return entry_of(output, self.key)
+        return stated_entry(output, self.key)

@@ -5,14 +5,15 @@ Nothing here depends on the order of the models in the suite, or on what it call
 
 from collections.abc import Sequence
 
-from harness.data.class_names import Names, agree, are_numbers, overlap, positions
+from harness.data.class_names import Names, agree, are_numbers, counted_from, overlap, positions
 from harness.data.sources import Sources
 from harness.errors import InputError
 
 
 def names_from_models(sources: Sources, models: Sequence[Names | None]) -> Names | None:
     """The names that number the data's classes, if it takes a model to say. None is unnamed."""
-    named = sorted({names for names in models if names and not _is_renumbering(names)})
+    first_label = sources.selection.first_label
+    named = sorted({names for names in models if names and not _renumbered(names, first_label)})
     found = sources.found_names
     if sources.stated_names or not named:
         return None
@@ -38,9 +39,8 @@ def output_order(
 
     Names that the suite itself states for a model must mean something to the data.
     """
-    numbers = tuple(str(label + first_label) for label in range(len(own)))
     if not (suite_names and overlap(suite_names, own)):
-        if set(own) == set(numbers):
+        if numbers := _renumbered(own, first_label):
             suite_names = numbers
         elif not (is_stated and suite_names) or are_numbers(suite_names):
             return None
@@ -59,8 +59,9 @@ def output_order(
     return (*order, *sorted(set(range(len(own))) - set(order)))
 
 
-def _is_renumbering(names: Names) -> bool:
-    return are_numbers(names) and sorted(map(int, names)) == list(range(len(names)))
+def _renumbered(names: Names, first_label: int) -> Names | None:
+    """The names in the labels' order, if they are the labels' numbers, as written or from 0."""
+    return tuple(sorted(names, key=int)) if counted_from(names) in (0, first_label) else None
 
 
 def _covers(names: Names, wanted: Names) -> bool:

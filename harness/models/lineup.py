@@ -5,6 +5,7 @@ import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from inspect import getfile
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from harness.models.building import BuiltModel
 from harness.models.class_order import names_from_models, output_order
 from harness.models.classifier import Classifier
 from harness.models.keys import model_key
+from harness.models.label_readings import Labelling
 from harness.progress import Progress
 from harness.seeds import seeded
 from harness.storage.code_fingerprint import logic_digest
@@ -208,10 +210,11 @@ class Lineup:
                     self.suite.file.blame(*self.suite.origins["models", name]),
                     ExitStack() as loans,
                 ):
-                    if mistake := self._mistake(built, store, loans):
+                    if mistake := self._mistake(name, store, loans):
                         raise InputError(mistake)
 
-    def _mistake(self, built: BuiltModel, store: Store, loans: ExitStack) -> str | None:
+    def _mistake(self, name: str, store: Store, loans: ExitStack) -> str | None:
+        built = self._built[name]
         model, test = built.classifier((), self._examples, loans), self.data.test
         # A file that hides its layers is taken for a network of the usual cost for each pixel.
         cost = model.profile.multiplications or USUAL_MULTIPLICATIONS * math.prod(test.shape)
@@ -224,26 +227,32 @@ class Lineup:
         keys = {*Setup.key_names()} - options | {"normalize"} & options
         if built.is_as_published:
             keys -= {"normalize", "scale", "size"}
-        first_label = self.suite.selection.first_label
+        labelling = Labelling(
+            sources=self._sources,
+            test=test,
+            names=tuple(self.class_names),
+            model=name,
+            model_names={key: each.class_names for key, each in self._built.items()},
+            is_stated=bool(built.setup.class_names),
+        )
         subject = setup_check.Subject(
             network=built.model.network,
             adapter=built.adapter,
             order=built.class_order or tuple(range(self.classes)),
-            open_keys=frozenset(keys if self._sources.found_names else {*keys, "first_label"}),
+            open_keys=frozenset(keys),
             images=test.take(rows).to(self.device),
             labels=torch.tensor(test.labels[rows]),
-            names=tuple(self.class_names),
-            first_label=first_label,
+            labelling=labelling,
             own_size=self._sources.own_size,
             screened=max(6, count // 8),
             one_at_a_time=model.profile.batch_dependent,
             random=model.random,
         )
         key = digest(
-            logic_digest(Path(setup_check.__file__).read_bytes()),
+            [logic_digest(Path(getfile(each)).read_bytes()) for each in setup_check.LOGIC],
             model_key(built.stack((), self._examples), model.profile, store).digest,
-            [subject.images.cpu().numpy(), subject.labels.numpy(), subject.names],
-            [subject.open_keys, first_label, subject.own_size],
+            [subject.images.cpu().numpy(), subject.labels.numpy(), labelling],
+            [subject.open_keys, subject.own_size],
         )
         if store.load(key):
             return None

@@ -1,13 +1,17 @@
 """Reads one row of class outputs for each image from whatever a model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from harness.errors import InputError
+
+# A place or a name, or a path of those with dots between them. None is a bare tensor.
+Head = int | str | None
 
 
 def entries(output: Any) -> dict[int | str, Any]:
@@ -27,19 +31,54 @@ def default_key(output: Any) -> int | str | None:
     return next(iter(parts), None) if isinstance(output, tuple | list) or len(parts) == 1 else None
 
 
-def entry_of(output: Any, key: int | str | None = None) -> Any:
-    """With no `key`, the usual one. A place also counts along a dict."""
-    parts = entries(output)
-    if key is None and (key := default_key(output)) is None and not parts:
+def entry_of(output: Any, key: Head = None) -> Any:
+    """With no `key`, the usual one."""
+    if key is None and (key := default_key(output)) is None and not entries(output):
         return output
-    if key in parts:
-        return parts[key]
-    if isinstance(key, int) and -len(parts) <= key < len(parts):
-        return list(parts.values())[key]
-    if isinstance(key, str) and parts and hasattr(output, key):
-        return getattr(output, key)
-    found = f"no entry {key!r}" if key is not None else "no entry 'logits'"
+    try:
+        return _at(output, "logits" if key is None else key)
+    except LookupError:
+        found = f"no entry {'logits' if key is None else key!r}"
     raise InputError(f"the model's output has {found}. {_choices(output)}", option="output")
+
+
+def stated_entry(output: Any, key: int | str) -> Any:
+    """The entry that the suite names, which must not leave a choice among further ones."""
+    found = entry_of(output, key)
+    while not hasattr(found, "shape") and (parts := entries(found)):
+        if len(parts) > 1 and default_key(found) != "logits":
+            message = f"entry {key!r} of the model's output has several parts. {_choices(output)}"
+            raise InputError(message, option="output")
+        found = entry_of(found)
+    return found
+
+
+def _at(output: Any, key: int | str) -> Any:
+    """A place also counts along a dict, and a name may itself hold a dot."""
+    parts, text = entries(output), str(key)
+    named = {str(name): part for name, part in parts.items()}
+    if text in named:
+        return named[text]
+    if text.removeprefix("-").isdecimal():
+        return list(parts.values())[int(text)]
+    if not isinstance(output, Tensor) and hasattr(output, text):
+        return getattr(output, text)
+    for end in (place for place, letter in enumerate(text) if letter == "."):
+        with suppress(LookupError):
+            return _at(_at(output, text[:end]), text[end + 1 :])
+    raise LookupError(key)
+
+
+def leaves(output: Any, around: tuple[int, ...] = ()) -> Iterator[tuple[Head, Any]]:
+    """The arrays at any depth, each with the `output` that names it."""
+    if hasattr(output, "shape"):
+        yield None, output
+    # An output may refer back to itself, or to its model.
+    elif id(output) not in around and not (callable(output) or isinstance(output, ModuleType)):
+        for name, part in entries(output).items():
+            key = name if isinstance(name, int) else str(name)
+            for rest, leaf in leaves(part, (*around, id(output))):
+                yield key if rest is None else f"{key}.{rest}", leaf
 
 
 def class_outputs(output: Any, count: int) -> Tensor:
@@ -58,11 +97,21 @@ def class_outputs(output: Any, count: int) -> Tensor:
     return torch.cat([torch.zeros_like(rows), rows], 1) if rows.shape[1] == 1 else rows
 
 
-def heads(output: Any, count: int) -> dict[int | str | None, Tensor]:
-    """Every entry that could be the class outputs. A bare tensor is under None."""
-    found: dict[int | str | None, Tensor] = {}
-    parts: list[tuple[int | str | None, Any]] = [*entries(output).items()]
-    for key, part in parts or [(None, output)]:
+def scored_head(output: Any, stated: Head = None) -> Head:
+    """The name among `heads` of the entry that a run scores."""
+    scored = entry_of(output) if stated is None else stated_entry(output, stated)
+    asked = default_key(output) if stated is None else stated
+    names = [key for key, leaf in leaves(output) if leaf is scored]
+    return names[0] if names and asked not in names else asked
+
+
+def heads(output: Any, count: int, scored: Head = None) -> dict[Head, Tensor]:
+    """Every entry that could be the class outputs, with `scored` even if a property computes it."""
+    parts = dict(leaves(output))
+    if scored is not None and scored not in parts:
+        parts[scored] = stated_entry(output, scored)
+    found = {}
+    for key, part in parts.items():
         with suppress(InputError):
             found[key] = class_outputs(part, count)
     return found
@@ -75,5 +124,7 @@ def _form(value: Any) -> str:
 def _choices(output: Any) -> str:
     if not (parts := entries(output)):
         return f"It is one value, of {_form(output)}"
-    listed = ", ".join(f"{key!r} ({_form(part)})" for key, part in parts.items())
+    listed = ", ".join(
+        f"{key!r} ({_form(part)})" for key, part in [*leaves(output)] or parts.items()
+    )
     return f"Set `output` to the entry that holds the logits: {listed}"

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,14 +13,12 @@ from scipy.special import bdtrc
 from torch import Tensor, nn
 
 from harness.batches import in_batches
-from harness.data.class_names import Names
 from harness.errors import InputError
 from harness.models.adapters import Adapter
-from harness.models.outputs import default_key, entries, heads
+from harness.models.label_readings import DATA, Labelling, Lines
+from harness.models.outputs import Head, default_key, heads, scored_head
 from harness.wording import percent
 
-Lines = dict[str, Any]
-Head = int | str | None
 Outputs = dict[Head, Tensor]
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -48,6 +45,9 @@ FINALISTS, MOST_MISTAKES = 3, 3
 BATCH = 64
 # Any input of more contrast lifts a model above its own noise, so the noise is averaged away.
 RANDOM_MODEL_DRAWS = 16
+# A model may be this much too sure or unsure of itself when it is fed rightly.
+TEMPERATURES = (1 / 4, 1 / 2, 1, 2, 4)
+COLOUR_KEYS = ("scale", "normalize", "channel_order")
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,23 @@ class Subject:
     open_keys: frozenset[str]
     images: Tensor
     labels: Tensor
-    names: Names
-    first_label: int
+    labelling: Labelling
     own_size: tuple[int, ...]
     screened: int
     one_at_a_time: bool
     random: bool
+
+    @cached_property
+    def other_orders(self) -> list[tuple[Lines, Tensor]]:
+        return [
+            (lines, torch.from_numpy(order))
+            for lines, order in self.labelling.alternatives()
+            if lines and all(key.startswith(DATA) or key in self.open_keys for key in lines)
+        ]
+
+
+# A passed check holds until the code in the file of one of these changes.
+LOGIC = (Subject, Labelling, heads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +131,16 @@ class Trial:
         )
 
     @property
+    def tempered_loss(self) -> float:
+        """The loss at the best temperature, so that more contrast alone does not lower it."""
+        scores = self.scores if self.probabilities is not self.scores else self.scores.log()
+        losses = (
+            nn.functional.cross_entropy(scores.clamp(min=-1e30) / each, self.goals)
+            for each in TEMPERATURES
+        )
+        return float(min(losses))
+
+    @property
     def brier_score(self) -> float:
         """It tells a right scale from a wrong one, as the loss does, and it is bounded."""
         truth = nn.functional.one_hot(self.goals, self.scores.shape[1])
@@ -156,41 +177,44 @@ def find_mistake(subject: Subject) -> str | None:
     adapter = replace(subject.adapter, output=None)
     raw = adapter.around(subject.network)(subject.images[:1].repeat(2, 1, 1, 1))
     stated = subject.adapter.output
-    keys = list(entries(raw))
-    head = keys[stated] if isinstance(stated, int) and stated not in keys else stated
-    written = Hypothesis(
-        adapter, default_key(raw) if head is None else head, torch.tensor(subject.order), {}
-    )
-    if written.head not in heads(raw, 2):  # It is a property, or lies deeper.
-        written = replace(written, adapter=subject.adapter, head=None)
-    some, rest = slice(count := math.ceil(len(subject.labels) / 3)), slice(count, None)
-    glance = Trial(written, _outputs(subject, written.adapter, some), subject.labels[some])
+    written = Hypothesis(adapter, scored_head(raw, stated), torch.tensor(subject.order), {})
+    total = len(subject.labels)
+    some, rest = slice(count := math.ceil(total / 3)), slice(count, None)
+    glance = Trial(written, _outputs(subject, written, some), subject.labels[some])
     if (~glance.correct).sum() <= 1 and len(glance.outputs) == 1:
         return None
-    outputs = _outputs(subject, written.adapter, rest) if len(subject.labels) > 1 else {}
-    outputs = {key: torch.cat([glance.outputs[key], each]) for key, each in outputs.items()}
-    first = best = Trial(written, outputs or glance.outputs, subject.labels)
+    parts = [glance.outputs, *([_outputs(subject, written, rest)] if count < total else [])]
+    first = best = Trial(written, _joined(parts), subject.labels)
     for _ in range(MOST_MISTAKES):
         better = [each for each in _challengers(subject, best) if each.clearly_beats(best)]
         if not better:
             break
         best = min(better, key=lambda trial: trial.brier_score)
+    if best.hypothesis.adapter is not adapter:
+        best = _best_fitting(subject, first, best)
     if best is not first:
         return _advice(first, best)
     return _ambiguous_heads(first) if stated is None and written.head != "logits" else None
 
 
-def _outputs(subject: Subject, adapter: Adapter, rows: Tensor | slice = slice(None)) -> Outputs:
-    module = adapter.around(subject.network)
-    size = 1 if subject.one_at_a_time else BATCH
+def _outputs(subject: Subject, hypothesis: Hypothesis, rows: Tensor | slice) -> Outputs:
+    module, head = hypothesis.adapter.around(subject.network), hypothesis.head
+    images, size = subject.images[rows], 1 if subject.one_at_a_time else BATCH
 
     def one_draw() -> Outputs:
-        parts = in_batches(lambda x: heads(module(x.clone()), len(x)), subject.images[rows], size)
-        keys = [key for key in parts[0] if all(key in each for each in parts)]
-        return {key: torch.cat([each[key] for each in parts]).cpu() for key in keys}
+        return _joined(in_batches(lambda x: heads(module(x.clone()), len(x), head), images, size))
 
     draws = [one_draw() for _ in range(RANDOM_MODEL_DRAWS if subject.random else 1)]
     return {key: torch.stack([each[key] for each in draws]).mean(0) for key in draws[0]}
+
+
+def _joined(parts: list[Outputs]) -> Outputs:
+    """Leaves out entries that only looked like class outputs at one size of batch."""
+    return {
+        key: torch.cat([each[key] for each in parts]).cpu()
+        for key, first in parts[0].items()
+        if all(key in each and each[key].shape[1] == first.shape[1] for each in parts)
+    }
 
 
 def _challengers(subject: Subject, champion: Trial) -> list[Trial]:
@@ -213,12 +237,31 @@ def _challengers(subject: Subject, champion: Trial) -> list[Trial]:
         trials = []
         for hypothesis in hypotheses:
             with suppress(Exception):  # The network does not take such input.
-                outputs = _outputs(subject, hypothesis.adapter, rows)
+                outputs = _outputs(subject, hypothesis, rows)
                 trials.append(best_reading(hypothesis, outputs, subject.labels[rows]))
         trials.sort(key=lambda trial: trial.brier_score)
         promising = [each.hypothesis for each in trials if each.accuracy >= ERRORS_SAVED]
         hypotheses = promising[:FINALISTS]
     return trials
+
+
+def _best_fitting(subject: Subject, written: Trial, best: Trial) -> Trial:
+    """Wrong colours can be as accurate as the right ones, so the loss picks among the remedies."""
+    plain = replace(
+        best.hypothesis,
+        adapter=replace(written.hypothesis.adapter, size=best.hypothesis.adapter.size),
+        lines={key: each for key, each in best.hypothesis.lines.items() if key not in COLOUR_KEYS},
+    )
+    hypotheses = [plain, *_inputs(subject, plain)]
+    for rows in slice(2 * subject.screened), slice(None):
+        trials = []
+        for each in hypotheses:
+            with suppress(Exception):  # The network does not take such input.
+                trials.append(Trial(each, _outputs(subject, each, rows), subject.labels[rows]))
+        trials.sort(key=lambda trial: trial.tempered_loss)
+        hypotheses = [each.hypothesis for each in trials[: 2 * FINALISTS]]
+    remedies = [each for each in trials if each.clearly_beats(written)]
+    return min([*remedies, best], key=lambda trial: trial.tempered_loss)
 
 
 def _readings(subject: Subject, hypothesis: Hypothesis, outputs: Outputs) -> Iterator[Hypothesis]:
@@ -234,23 +277,8 @@ def _readings(subject: Subject, hypothesis: Hypothesis, outputs: Outputs) -> Ite
 
 
 def _orders(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
-    """Labels that are off by one, and classes sorted as text or by the numbers in their names."""
-    if {"first_label", "class_names"} & hypothesis.lines.keys():
-        return
-    if "first_label" in subject.open_keys:
-        none = hypothesis.order.new_tensor([-1])
-        for shift, order in (1, (none, hypothesis.order[:-1])), (-1, (hypothesis.order[1:], none)):
-            line = {"first_label": subject.first_label + shift}
-            yield hypothesis.but(line, order=torch.cat(order))
-    if "class_names" in subject.open_keys and len(set(subject.names)) == len(subject.names):
-        for key in (str, str.casefold, _natural):
-            places = {name: place for place, name in enumerate(sorted(subject.names, key=key))}
-            sorted_order = torch.tensor([places[name] for name in subject.names])
-            yield hypothesis.but({"class_names": list(places)}, order=sorted_order)
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+    if not any(key.startswith((DATA, "class_names")) for key in hypothesis.lines):
+        yield from (hypothesis.but(lines, order=order) for lines, order in subject.other_orders)
 
 
 def _inputs(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
@@ -260,10 +288,23 @@ def _inputs(subject: Subject, hypothesis: Hypothesis) -> Iterator[Hypothesis]:
 
 
 def _changes_of_input(subject: Subject, adapter: Adapter) -> Iterator[tuple[Lines, dict[str, Any]]]:
+    yield from _changes_of_values(subject, adapter)
+    if subject.images.shape[1] == 3:
+        turned = replace(adapter, blue_first=not adapter.blue_first)
+        line = {"channel_order": "bgr" if turned.blue_first else "rgb"}
+        for lines, changes in [({}, {}), *_changes_of_values(subject, turned)]:
+            yield line | lines, changes | {"blue_first": turned.blue_first}
+    given = tuple(subject.images.shape[2:])
+    for size in {given, subject.own_size} - {adapter.size or given}:
+        yield {"size": list(size)}, {"size": size}
+
+
+def _changes_of_values(
+    subject: Subject, adapter: Adapter
+) -> Iterator[tuple[Lines, dict[str, Any]]]:
     images = subject.images.flip(1) if adapter.blue_first else subject.images
-    channels = (adapter.preprocess(images[:1]) if adapter.preprocess is not None else images).shape[
-        1
-    ]
+    prepared = images if adapter.preprocess is None else adapter.preprocess(images[:1])
+    channels = prepared.shape[1]
 
     def normalised(
         mean: list[float], std: list[float], scale: float = 1
@@ -282,13 +323,10 @@ def _changes_of_input(subject: Subject, adapter: Adapter) -> Iterator[tuple[Line
     ]
     for mean, std in [*USUAL_CONSTANTS.get(channels, ()), (own[1], [max(s, 0.01) for s in own[0]])]:
         yield normalised(mean, std)
-    if images.shape[1] == 3:
-        turned = {"channel_order": "rgb" if adapter.blue_first else "bgr"}
-        combined = [({}, {}), ({"scale": other_scale}, {"scale": other_scale})]
-        for lines, changes in (*combined, normalised(CAFFE_MEAN, [1], 255)):
-            yield turned | lines, changes | {"blue_first": not adapter.blue_first}
-    for size in {tuple(images.shape[2:]), subject.own_size} - {adapter.size or images.shape[2:]}:
-        yield {"size": list(size)}, {"size": size}
+    if channels == 3:
+        yield normalised(CAFFE_MEAN[:: 1 if adapter.blue_first else -1], [1], 255)
+        if adapter.blue_first:  # The channels were turned after the normalisation.
+            yield normalised(IMAGENET[0][::-1], IMAGENET[1][::-1])
 
 
 class _Normalize(nn.Module):
@@ -306,9 +344,10 @@ def _advice(written: Trial, best: Trial) -> str:
         f"the set-up looks wrong. As written it gets {percent(written.accuracy)} of "
         f"{len(written.labels)} clean images right, and with this change {percent(best.accuracy)}."
     )
-    if "first_label" in lines:
-        text += "\n  The labels are off by one. Add to `data`:"
-        text += _as_yaml("first_label", lines.pop("first_label"))
+    if data := {key.removeprefix(DATA): lines.pop(key) for key in [*lines] if key.startswith(DATA)}:
+        cause = "are off by one" if "first_label" in data else "need their own class names"
+        text += f"\n  The labels {cause}. Add to `data`:"
+        text += "".join(map(_as_yaml, data, data.values()))
     if lines:
         text += "\n  Add to the model:" + "".join(map(_as_yaml, lines, lines.values()))
     if lines.get("normalize") == {"mean": [0], "std": [1]}:

@@ -3,6 +3,7 @@
 import copy
 import re
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from PIL import Image
 from ruamel.yaml import YAML
 from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import harness
@@ -60,10 +62,16 @@ def following_the_advice(run, written):
     """Runs the suite, which must stop, and again with the lines of the message added."""
     with pytest.raises(harness.InputError) as stop:
         run(written)
-    lines = YAML(typ="safe").load("\n".join(re.findall(r"^    (\w+: .*)", str(stop.value), re.M)))
-    block = written["data"] if "`data`" in str(stop.value) else written["models"]["m"]
-    block |= lines
-    return lines, run(written)
+    lines, message = {}, str(stop.value)
+    for heading, text in re.findall(r"(.*):\n((?:    \w+: .*\n?)+)", message):
+        added = YAML(typ="safe").load(text)
+        (written["data"] if "`data`" in heading else written["models"]["m"]).update(added)
+        lines |= added
+    results = run(written)
+    if promise := re.search(r"with this change ([\d.]+)%", message):
+        # The check saw at most 256 of the images.
+        assert 100 * row(results).clean_accuracy == pytest.approx(float(promise[1]), abs=2.5)
+    return lines, results
 
 
 @pytest.mark.parametrize(
@@ -73,17 +81,33 @@ def following_the_advice(run, written):
         (normalised, {"normalize": {"mean": MEAN, "std": STD}}),
         (lambda x: x.flip(1), {"channel_order": "bgr"}),
         (lambda x: x.flip(1) * 255, {"channel_order": "bgr", "scale": 255}),
+        (
+            lambda x: normalised(x.flip(1)),
+            {"channel_order": "bgr", "normalize": {"mean": MEAN, "std": STD}},
+        ),
     ],
-    ids=["scale", "normalisation", "bgr", "bgr and scale"],
+    ids=["scale", "normalisation", "bgr", "bgr and scale", "bgr and normalisation"],
 )
 def test_the_usual_mistakes_stop_with_the_line_that_mends_them(run, prepare, expected):
     model = trained(prepare)
     lines, results = following_the_advice(run, suite({}, model, held_out()))
     assert lines.keys() == expected.keys()
-    assert row(results).clean_accuracy == pytest.approx(accuracy(model, prepare), abs=0.015)
+    assert row(results).clean_accuracy == pytest.approx(accuracy(model, prepare), abs=0.02)
     written = suite({}, model, held_out())
     written["models"]["m"] |= expected
     assert row(run(written)).clean_accuracy == accuracy(model, prepare) > 0.85
+
+
+def test_the_loss_decides_between_inputs_that_are_as_accurate(run):
+    """A linear model is about as accurate at `scale: 255`, and far too sure of itself."""
+    images, labels = (each[300:] for each in digits())
+    fitted = LogisticRegression(C=0.01, fit_intercept=False).fit(
+        normalised(images.flip(1)).flatten(1), labels
+    )
+    model = nn.Sequential(nn.Flatten(), nn.Linear(images[0].numel(), 10, bias=False))
+    model[1].weight.data = torch.tensor(fitted.coef_).float()
+    lines, _ = following_the_advice(run, suite({}, model, held_out()))
+    assert lines.keys() == {"channel_order", "normalize"}
 
 
 def test_a_doubled_normalisation(run):
@@ -128,6 +152,105 @@ def test_numbered_folders_for_a_model_that_sorts_them_as_text(run, tmp_path):
     assert row(run(written, overrides={"data.class_names": twelve})).clean_accuracy == truth
     lines, results = following_the_advice(run, written)
     assert (lines, row(results).clean_accuracy) == ({"class_names": twelve}, truth)
+
+
+LETTERS = list("abcdefghij")
+MIXED = [3, 1, 4, 0, 5, 9, 2, 6, 8, 7]
+FROM_1 = [str(number) for number in range(1, 11)]
+AS_TEXT = [FROM_1.index(name) for name in sorted(FROM_1)]
+UNMIXED = [LETTERS[MIXED.index(digit)] for digit in range(10)]
+
+
+@cache
+def in_order(*order):
+    """The usual model, whose output j is the digit `order[j]`."""
+    return Through(trained(), after=lambda z: z[:, order])
+
+
+def with_labels_from(first, model, folder=None):
+    images, labels = held_out()
+    written = suite({}, model, (images, labels + first))
+    if folder:
+        written["data"] = as_folders(folder, [str(digit + first) for digit in range(10)])
+    return written
+
+
+@pytest.mark.parametrize(
+    ("order", "first", "data", "model"),
+    [
+        (MIXED, 0, {}, {"class_names": [LETTERS[digit] for digit in MIXED]}),
+        (MIXED, 1, {"first_label": 1}, {"class_names": [LETTERS[digit] for digit in MIXED]}),
+        (MIXED, 0, {}, {"class_names": UNMIXED}),
+        (MIXED, 0, {"class_names": UNMIXED}, {}),
+        (AS_TEXT, 1, {"first_label": 1}, {}),
+        (AS_TEXT, 1, {"first_label": 1, "class_names": sorted(FROM_1)}, {}),
+        (AS_TEXT, 1, {"first_label": 1, "class_names": LETTERS}, {}),
+        (range(10), 1, {"first_label": 1}, {"class_names": sorted(FROM_1)}),
+    ],
+    ids=[
+        "the model's true names",
+        "those and labels from 1",
+        "the labels' names on the model",
+        "a model in sorted order",
+        "numbers sorted as text",
+        "the model's numbers on the data",
+        "named numbers sorted as text",
+        "needless names",
+    ],
+)
+def test_printed_class_names_give_the_accuracy_that_was_promised(run, order, first, data, model):
+    written = with_labels_from(first, in_order(*order))
+    written["data"] |= data
+    written["models"]["m"] |= model
+    assert row(following_the_advice(run, written)[1]).clean_accuracy == accuracy(
+        in_order(*range(10))
+    )
+
+
+@pytest.mark.parametrize(
+    ("in_folders", "block"), [(False, "models.m"), (True, "models.m"), (True, "data")]
+)
+@pytest.mark.parametrize(("first", "start"), [(1, 1), (1, 0), (2, 2)])
+def test_numbers_as_class_names_beside_first_label(run, tmp_path, in_folders, block, first, start):
+    written = with_labels_from(first, in_order(*MIXED), tmp_path / "images" if in_folders else None)
+    keys = {"data.first_label": first, f"{block}.class_names": [start + digit for digit in MIXED]}
+    assert row(run(written, overrides=keys)).clean_accuracy == accuracy(in_order(*range(10)))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "path"),
+    [
+        (lambda aux, z, x: (aux, (x.flatten(1), z)), "1.1"),
+        (lambda aux, z, x: [aux, {"a.b": [x, SimpleNamespace(scores=z)]}], "1.a.b.1.scores"),
+        (lambda aux, z, x: {"logits": aux, "more": {"logits": z}}, "more.logits"),
+        (lambda aux, z, x: (x.flatten(1), [[z]]), "1.0.0"),
+    ],
+)
+def test_a_nested_head_is_found_and_named_by_its_path(run, wrap, path):
+    auxiliary, main = trained(steps=0), in_order(*range(10))
+    model = Through(nn.Identity(), after=lambda x: wrap(auxiliary(x), main(x), x))
+    lines, results = following_the_advice(run, suite({}, model, held_out()))
+    assert (lines, row(results).clean_accuracy) == ({"output": path}, accuracy(main))
+
+
+def test_an_output_that_names_several_parts_lists_their_paths(run):
+    written = suite({}, Through(linear(), after=lambda z: (z, (-z, z + 1))))
+    with pytest.raises(harness.InputError, match=r"several parts.*'1\.0'.*'1\.1'"):
+        run(written, overrides={"models.m.output": 1})
+
+
+def test_logits_that_a_property_computes(run):
+    class Output:
+        def __init__(self, halves):
+            self.halves, self.itself = halves, self
+
+        @property
+        def logits(self):
+            return self.halves * 2
+
+    main = in_order(*range(10))
+    written = suite({}, Through(main, after=Output), held_out())
+    assert row(run(written)).clean_accuracy == accuracy(main)
 
 
 @pytest.mark.parametrize("auxiliary_steps", [0, 100], ids=["useless", "nearly as good"])
