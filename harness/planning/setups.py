@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from inspect import getfile
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from harness.models import setup_check
 from harness.models.building import BuiltModel
 from harness.models.classifier import Classifier
 from harness.models.keys import model_key
+from harness.models.label_readings import Labelling
 from harness.models.setup import Setup
-from harness.models.subject import Subject
 from harness.planning.experiment import Experiment
 from harness.records.errors import InputError
 from harness.records.outcomes import Record
@@ -37,12 +38,12 @@ def check_setups(experiment: Experiment, store: Store) -> None:
             continue
         with experiment.suite.blame("models", name), ExitStack() as restore:
             model = subject.classifier((), restore, experiment.class_orders.get(name))
-            case = _case(experiment, subject, model)
+            case = _case(experiment, name, model)
             key = digest(
-                logic_digest(Path(setup_check.__file__).read_bytes()),
+                [logic_digest(Path(getfile(each)).read_bytes()) for each in setup_check.LOGIC],
                 model_key(subject.stack(()), model.profile, store).digest,
-                [case.images.cpu().numpy(), case.labels.numpy(), case.names],
-                [case.open_keys, case.first_label, case.own_size],
+                [case.images.cpu().numpy(), case.labels.numpy(), case.labelling],
+                [case.open_keys, case.own_size],
             )
             if not store.load(key):
                 with seeded(0):
@@ -51,8 +52,8 @@ def check_setups(experiment: Experiment, store: Store) -> None:
                 store.save(key, Record({}, {}))
 
 
-def _case(experiment: Experiment, subject: Subject, model: Classifier) -> setup_check.Case:
-    test = experiment.data.test
+def _case(experiment: Experiment, name: str, model: Classifier) -> setup_check.Case:
+    subject, test = experiment.subjects[name], experiment.data.test
     cost = model.profile.multiplications or USUAL_COST * math.prod(test.shape)
     cost *= setup_check.RANDOM_MODEL_DRAWS if model.random else 1
     count = min(max(MULTIPLICATIONS // cost, FEWEST_IMAGES), MOST_IMAGES)
@@ -61,11 +62,17 @@ def _case(experiment: Experiment, subject: Subject, model: Classifier) -> setup_
         network=subject.model.network,
         adapter=subject.adapter,
         order=model.profile.class_order or tuple(range(experiment.classes)),
-        open_keys=_open_keys(experiment, subject.built),
+        open_keys=_open_keys(subject.built),
         images=test.take(rows).to(experiment.device),
         labels=torch.tensor(test.labels[rows]),
-        names=tuple(experiment.class_names),
-        first_label=experiment.suite.selection.first_label,
+        labelling=Labelling(
+            sources=experiment.sources,
+            test=test,
+            names=tuple(experiment.class_names),
+            model=name,
+            model_names={key: each.built.class_names for key, each in experiment.subjects.items()},
+            is_stated=bool(subject.built.setup.class_names),
+        ),
         own_size=experiment.sources.own_size,
         screened=max(FEWEST_SCREENED, int(SCREENED_SHARE * count)),
         one_at_a_time=model.profile.batch_dependent,
@@ -73,10 +80,10 @@ def _case(experiment: Experiment, subject: Subject, model: Classifier) -> setup_
     )
 
 
-def _open_keys(experiment: Experiment, built: BuiltModel) -> frozenset[str]:
+def _open_keys(built: BuiltModel) -> frozenset[str]:
     """The keys that the suite could add, and that could be what is wrong."""
     options = dict(built.builder.options).keys()
     keys = {*Setup.key_names()} - options | {"normalize"} & options
     if built.is_as_published:
         keys -= {"normalize", "scale", "size"}
-    return frozenset(keys if experiment.sources.found_names else {*keys, "first_label"})
+    return frozenset(keys)

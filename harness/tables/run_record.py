@@ -18,6 +18,7 @@ from harness.records.schemas import FORMAT_VERSION, Trial
 from harness.records.wording import eps_text
 from harness.search.traits import attack_traits
 from harness.storage.fingerprint import digest
+from harness.suite.defaults import keys_at_default
 
 
 def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "suite": suite.as_run(),  # For the analyses. `to_store` replaces it.
+        "at_default": keys_at_default(suite),
         "versions": _versions(plan),
         "hardware": hardware(experiment.device) | {"attack_device": attack_device},
         "units": dict(ledger.counts),

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import harness
-from harness_findings.evidence import outdone_by_random_search
+from harness_attacks.api import Diagnosis
 from toys import Through, boundary_distances, codes, labelled, linear, plugin, row, suite
 
 EPS = 0.02
@@ -96,8 +96,9 @@ def test_an_attack_that_says_it_was_hampered_is_doubted(run):
 
 
 def test_having_no_gradient_at_all_is_no_defeat_by_random_search():
-    notes = {"hampered": "no gradient", "adaptations": [{"code": "no-gradient"}]}
-    assert outdone_by_random_search([notes]) is None
+    notes = {"hampered": "no gradient", "adaptations": [{"code": "no-gradient", "why": ""}]}
+    assert not Diagnosis.of(notes).was_misled
+    assert Diagnosis.of(notes | {"adaptations": [{"code": "own-gradient", "why": ""}]}).was_misled
 
 
 def idle(task):
