@@ -28,6 +28,7 @@ class Sources:
         self.notices = self._testing.notices
         if selection.train:
             other = _read_once(selection.train)
+            self.notices += tuple(each for each in other.notices if each not in self.notices)
             self._training = replace(other, train=other.train or other.test)
             if not other.train and other.test().fingerprint == self._testing.test().fingerprint:
                 raise InputError("these are the test images; expected other ones", option="train")

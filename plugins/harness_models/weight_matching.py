@@ -51,9 +51,9 @@ class Match:
     @property
     def likeness(self) -> tuple[int, int]:
         """How many saved tensors end as the model's names do, as in `weight`, and all of them."""
-        endings = set(map(_last_word, self.own))
+        last_words = set(map(_last_word, self.own))
         names = [name for name, each in self.saved.entries.items() if isinstance(each, Tensor)]
-        return sum(_last_word(name) in endings for name in names), len(names)
+        return sum(_last_word(name) in last_words for name in names), len(names)
 
     @property
     def is_one_stage(self) -> bool:
