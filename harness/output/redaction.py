@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from harness.output.results import WORST_CASE, Results
-from harness.privacy.credentials import secret_name
+from harness.privacy.credentials import masked_urls, secret_name
 from harness.privacy.folders import Folders, is_path, split_callable
 from harness.privacy.placeholders import PLACEHOLDER, escaped, has_placeholder, texts_in
 from harness.privacy.secrets import Secrets
@@ -97,8 +97,7 @@ class _Redaction:
         names = [n for block in ("models", "threats", "attacks") for n in record["suite"][block]]
         taken = set(names)
         for name in dict.fromkeys(names):
-            short = self._short_name(name)
-            numbered = itertools.chain([short], (f"{short}#{n}" for n in itertools.count(2)))
+            numbered = _numbered(self._short_name(name))
             self._names[name] = next(each for each in numbered if each == name or each not in taken)
             taken.add(self._names[name])
         changed = sorted((n for n in self._names if self._names[n] != n), key=len, reverse=True)
@@ -122,7 +121,9 @@ class _Redaction:
             else self._values(value, key in ECHOES)
             for key, value in results.record.items()
         }
-        record[SHOWN] = _with_texts(record["suite"], self._shown)
+        # No placeholder can stand in a key.
+        record["suite"] = _with_keys(record["suite"], masked_urls)
+        record[SHOWN] = _with_keys(_with_texts(record["suite"], self._shown), self._shown)
         tables = {name: self._table(table) for name, table in results.tables.items()}
         return replace(results, record=record, tables=tables)
 
@@ -178,6 +179,25 @@ class _Redaction:
         for name, column in changes.items():
             table[name] = column
         return table.rename(columns=self._names)
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return itertools.chain([name], (f"{name}#{n}" for n in itertools.count(2)))
+
+
+def _with_keys(values: Any, change: Callable[[str], str]) -> Any:
+    """Keys that become equal are numbered, so that no entry is lost."""
+    if isinstance(values, list):
+        return [_with_keys(each, change) for each in values]
+    if not isinstance(values, dict):
+        return values
+    changed: dict[Any, Any] = {}
+    for key, each in values.items():
+        new = change(key) if isinstance(key, str) else key
+        if new != key:
+            new = next(name for name in _numbered(new) if not (name in changed or name in values))
+        changed[new] = _with_keys(each, change)
+    return changed
 
 
 def _with_texts(values: Any, change: Callable[[str], str]) -> Any:

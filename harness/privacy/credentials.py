@@ -1,7 +1,8 @@
-"""Which keys, and which parts of a URL, hold a secret."""
+"""Which keys, and which parts of a URL, a text or a list, hold a secret."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from harness.errors import Key
 
@@ -39,6 +40,27 @@ _USER_INFO = re.compile(
     re.VERBOSE,
 )
 _PARAMETER = re.compile(r"""(?<=[?&;#])(?P<name>[\w.-]+)=(?P<value>[^\s&;#'"]+)""")
+
+_QUOTED = r"""(?P<quote>['"]) (?P<quoted> (?:\\.|(?!(?P=quote)).)* ) (?P=quote)"""
+_BRACKETED = r"\[ [^\]]* \] | \{ (?:\$\{[^}]*\}|[^}])* \}"
+# It ends at a separator only where another setting follows, since a password may hold one.
+_WORD = r"""(?: (?![;&,]\s*(?:[\w .-]+=|$)) [^\s'"] )+"""
+# What stands before the value of a setting inside a text, and how far a bare value goes.
+_SETTINGS = [
+    (re.compile(name, re.VERBOSE), re.compile(f"{_QUOTED} | {_BRACKETED} | {bare}", re.VERBOSE))
+    for name, bare in (
+        (r"""(?<![^\s;,({'"=]) (?P<name>[\w.-]+) [ ]*=[ ]*""", _WORD),
+        (r"""(?<![^\s'"]) (?P<name>--?\w[\w.-]*) [ ]+ (?![-=\s])""", _WORD),
+        (r"""['"] (?P<name>[\w.\ -]+) ['"] \s*:\s*""", r"[^\s,}]+"),
+        (r"""(?:^|(?<=[\n'"{,=])) [ ]* (?P<name>[\w.-]+) :[ ]+""", r"""[^\n'"]*[^\s'"]"""),
+        (r"\b (?P<name>(?i:bearer)) [ ]+ (?=[\w.~+/=-]{8})", _WORD),
+    )
+]
+_PLAIN_SETTING = re.compile(r"(?i:true|false|none|null)|-?\d*\.\d+")
+_FLAG = re.compile(r"--?\w[\w.-]*")
+_HEADER = re.compile(r"(?i:authorization)|\w+(-\w+)+")
+# A sweep's entry, as in `net[key=a]`, is a name and is redacted as one.
+_SWEPT_NAME = re.compile(r"[^\s\[]+\[.+=.*\]")
 
 
 def in_words(name: object) -> str:
@@ -84,6 +106,47 @@ def replace_in_urls(text: str, stand_in: Callable[[str, str], str]) -> str:
     return _PARAMETER.sub(parameter, _USER_INFO.sub(user_info, text))
 
 
+def masked_urls(text: str) -> str:
+    return replace_in_urls(text, lambda _, value: value if value.startswith("$") else "***")
+
+
+def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
+    """As `replace_in_urls`, and also in connection strings, command lines, headers and JSON."""
+    for name_pattern, value_pattern in () if _SWEPT_NAME.fullmatch(text) else _SETTINGS:
+        parts, done = [], 0
+        for setting in name_pattern.finditer(text):
+            if setting.end() < done or not names_a_secret(setting["name"]):
+                continue
+            if value := value_pattern.match(text, setting.end()):
+                start, end = value.span("quoted" if value["quote"] else 0)
+                if _is_secret_text(name := in_words(setting["name"]), text[start:end]):
+                    parts += [text[done:start], stand_in(name, text[start:end])]
+                    done = end
+        text = "".join([*parts, text[done:]])
+    return replace_in_urls(text, stand_in)
+
+
+def _is_secret_text(name: str, text: str) -> bool:
+    if re.fullmatch(r"0|[1-9]\d{0,20}", text):
+        return is_secret_number(name, int(text))
+    return not _PLAIN_SETTING.fullmatch(text)
+
+
+def label_of(item: Any, holder: Any, key: Key) -> Key:
+    """The name that another item of `holder`, which stands at `key`, gives the one at `item`.
+
+    That is so in `[--token, X]`, `[[Authorization, X]]` and `{name: TOKEN, value: X}`.
+    """
+    if isinstance(holder, Mapping):
+        label = holder.get("name") if item == "value" else None
+        return (label,) if isinstance(label, str) else ()
+    if not item or not isinstance(label := holder[item - 1], str) or "class_names" in key:
+        return ()
+    is_pair = len(holder) == 2 and (isinstance(key[-1], int) or _HEADER.fullmatch(label))
+    follows_a_flag = _FLAG.fullmatch(label) and not str(holder[item]).startswith("--")
+    return (label,) if follows_a_flag or (is_pair and re.fullmatch(r"\w[\w.-]*", label)) else ()
+
+
 def credentials_in(text: str) -> list[str]:
     found = []
 
@@ -91,5 +154,5 @@ def credentials_in(text: str) -> list[str]:
         found.append(value)
         return value
 
-    replace_in_urls(text, note)
+    replace_in_text(text, note)
     return found

@@ -8,7 +8,13 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from harness.errors import Key
-from harness.privacy.credentials import is_secret_number, replace_in_urls, secret_name
+from harness.privacy.credentials import (
+    is_secret_number,
+    label_of,
+    masked_urls,
+    replace_in_text,
+    secret_name,
+)
 from harness.privacy.placeholders import (
     ESCAPED,
     OPENING,
@@ -53,12 +59,18 @@ class Secrets:
 
         def copy(value: Any, key: Key) -> Any:
             if isinstance(value, Mapping):
-                return {name: copy(each, (*key, str(name))) for name, each in value.items()}
+                return {
+                    name: copy(each, (*key, *label_of(name, value, key), str(name)))
+                    for name, each in value.items()
+                }
             if isinstance(value, list):
-                return [copy(each, (*key, place)) for place, each in enumerate(value)]
+                return [
+                    copy(each, (*key, *label_of(place, value, key), place))
+                    for place, each in enumerate(value)
+                ]
             name = secret_name(key)
             if isinstance(value, str):
-                text = replace_in_urls(stand_in(name, value) if name else value, stand_in)
+                text = replace_in_text(stand_in(name, value) if name else value, stand_in)
                 return value if text == value else _in_place_of(value, text)
             if name and is_secret_number(name, value):
                 return placeholder(f"int:{variable_for(name, str(value))}")
@@ -90,7 +102,7 @@ class Secrets:
         for value, variable in self._secret.items() if echo else ():
             if len(value) > TELLING_START:
                 text = _without_start_of(value, text, placeholder(variable))
-        return replace_in_urls(text, lambda _, value: value if value.startswith("$") else "***")
+        return masked_urls(text)
 
     def hidden_in(self, notes: Any) -> Any:
         """JSON values that a plugin made."""

@@ -256,6 +256,49 @@ def test_secrets_in_free_text(secret, text, hidden):
     assert secrets.hidden(text, echo=True) == hidden
 
 
+def test_secrets_inside_texts_and_lists_and_paths_as_keys_stay_out(run, tmp_path):
+    args = {
+        "dsn": "host=db password=LEAK-a&b#c user=jo",
+        "odbc": "Server=db;Pwd={LEAK b};Database=x",
+        "quoted": "host=db password = 'c LEAK'",
+        "command": "fetch --api-key LEAK-d -H 'Authorization: Basic LEAK-e' --token=LEAK-f",
+        "argv": ["--token", "LEAK-g", "--password=LEAK-h", "Bearer LEAK-i-123"],
+        "pairs": [["Authorization", "Bearer LEAK-j"], ["token", "LEAK-k"]],
+        "header": ["X-Api-Key", "LEAK-l"],
+        "variables": [{"name": "HUB_TOKEN", "value": "LEAK-m"}],
+        "json": '{"token": "LEAK\\"LEAK", "hub": {"auth": ["jo", "LEAK-n"]}}',
+        "yaml": "user: jo\npassword: o LEAK\n",
+        "by_key": {"/home/Private/a/k": 1, "/home/Private/b/k": 2, "https://jo:LEAK@hub/": 3},
+    }
+    given, suite = [], toys.suite(["fgsm"])
+    entry = {"factory": lambda **args: given.append(args) or toys.linear(), "args": args}
+    suite["models"]["m"] |= entry
+    results = run(suite, page=True)
+    assert given == [args]
+    assert not files_with(["LEAK"], tmp_path / "out")
+    assert files_with(["Private"], tmp_path / "out") == {"run.json"}
+    shown = results.record["shown_suite"]["models"]["m"]["args"]
+    assert list(shown["by_key"].values()) == [1, 2, 3]
+    assert shown["dsn"] == "host=db password=${HARNESS_PASSWORD} user=jo"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "weights_key=model_ema key=3 auth=false",
+        "runs/key=a/w.pt",
+        "hub.auth:Net",
+        "The first pass: a baseline",
+        "m[lr=1,args.key=a]",
+        ["pass", "fail"],
+        ["--use-auth", "--fast", "--max-tokens", "512"],
+        {"class_names": [["key", "latchkey"], ["lock", "padlock"]]},
+    ],
+)
+def test_ordinary_settings_are_not_taken_for_secrets(value):
+    assert Secrets().taken_out_of({"args": value}) == {"args": value}
+
+
 def test_a_short_secret_changes_no_table(run, tmp_path):
     plain, suite = run(toys.suite(["fgsm"]), out=tmp_path / "plain"), toys.suite(["fgsm"])
     args = {"token": "m", "key": "ok", "secret": "fgsm", "password": "attack"}
