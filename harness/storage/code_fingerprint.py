@@ -1,10 +1,12 @@
 """Whose code a file is, and digests of the code that is known by its files."""
 
 import ast
+import base64
+import csv
+import hashlib
 import importlib.metadata
 import importlib.util
 import os
-import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -17,6 +19,8 @@ from harness.storage.fingerprint import digest
 CORE = Path(__file__).parents[1]
 # `built-in` are this project's plugins. `local` is the user's code, which may change at any time.
 Origin = Literal["core", "built-in", "library", "local"]
+SITE_FOLDERS = {"site-packages", "dist-packages"}
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")), Path(sys.base_prefix, "DLLs")
 
 
 @cache
@@ -24,16 +28,48 @@ def origin_of(file: str) -> Origin:
     path = Path(os.path.realpath(file))
     if path.is_relative_to(CORE.resolve()) and "suites" not in path.parts[len(CORE.parts) :]:
         return "core"
-    if file.startswith("<frozen") or any(map(path.is_relative_to, _library_folders())):
+    if file.startswith("<frozen") or _is_installed(path):
         return "library"
     return "built-in" if path.is_relative_to(CORE.resolve().with_name("plugins")) else "local"
 
 
+def origin_of_module(module: str | None) -> Origin:
+    top = str(module).partition(".")[0]
+    if top in sys.builtin_module_names:
+        return "library"
+    files = (
+        getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        for name in (module or "", top)
+    )
+    file = next(filter(None, files), None)
+    return origin_of(file) if file and top != "__main__" else "local"
+
+
+def _is_installed(path: Path) -> bool:
+    """Outside Python's own folders, the user's code may lie among the installed packages."""
+    if SITE_FOLDERS & set(path.parts):
+        return True
+    if any(path.is_relative_to(_resolved(each)) for each in STANDARD_LIBRARY):
+        return True
+    folders = {_resolved(Path(each).absolute()) for each in sys.path} & set(path.parents)
+    listed = {_hashes_in(each).get(path.relative_to(each).as_posix()) for each in folders}
+    return any(listed) and path.is_file() and _hash_as_recorded(path) in listed
+
+
+_resolved = cache(Path.resolve)
+
+
 @cache
-def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    folders += [each for each in sys.path if each and any(Path(each).glob("*.dist-info"))]
-    return [Path(each).resolve() for each in folders]
+def _hashes_in(folder: Path) -> dict[str, str]:
+    """Of the files that were installed into `folder`, by their paths from it."""
+    records = (each.read_text("utf-8") for each in folder.glob("*.dist-info/RECORD"))
+    rows = (row for record in records for row in csv.reader(record.splitlines()))
+    return {row[0]: row[1] for row in rows if len(row) > 1}
+
+
+def _hash_as_recorded(path: Path) -> str:
+    found = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest())
+    return f"sha256={found.decode().rstrip('=')}"
 
 
 @cache
@@ -132,7 +168,18 @@ def library_digest(top: str) -> str | None:
         for line in record.splitlines()
         if line.startswith(starts) and "sha256=" in line
     ]
+    lines = lines or [*_unrecorded_files(top)]
     return digest(sorted(lines)) if lines else None
+
+
+def _unrecorded_files(top: str) -> Iterator[str]:
+    """conda and Debian may leave no hashes, and a file that was copied in has none."""
+    folders = [Path(each) for each in sys.path if Path(each).name in SITE_FOLDERS]
+    for folder in folders if top.isidentifier() else ():
+        for file in (folder / f"{top}.py", *(folder / top).rglob("*")):
+            if file.suffix in (".py", ".so", ".pyd") and file.is_file():
+                status = file.stat()
+                yield f"{file.relative_to(folder)},{status.st_size},{status.st_mtime_ns}"
 
 
 @cache

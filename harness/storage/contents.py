@@ -31,14 +31,16 @@ import torch
 from torch import Tensor, nn
 
 from harness.storage.code_fingerprint import (
-    Origin,
     built_in_digest,
     code_behind,
     files_imported,
     library_digest,
     origin_of,
+    origin_of_module,
 )
 from harness.storage.fingerprint import digest, named_files
+from harness.storage.mentions import Mentions
+from harness.storage.patches import hooks_of, patches_in, torch_state
 
 MOST_OBJECTS = 2_000_000
 ATOMS = (type(None), bool, int, float, complex, str, type(...), range)
@@ -49,6 +51,12 @@ INERT = (
 )
 # Every unit seeds these.
 GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
+# The methods and fields of a class that is written in C.
+DESCRIPTORS = (
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType),
+    *(types.ClassMethodDescriptorType, types.WrapperDescriptorType),
+)
+EMPTY_MODULE = frozenset(vars(nn.Module()))
 HEAP_TYPE = 1 << 9
 Memoized = type(functools.cache(len))
 
@@ -71,8 +79,10 @@ def contents_of(*values: object, known: Mapping[int, object] | None = None) -> C
     """`known` gives, by `id`, what stands in for objects that are keyed already."""
     walk = _Walk(known or {})
     found = walk.digest(values)
-    key = uuid.uuid4().hex if walk.unseen else found
-    return Contents(key, walk.unseen, frozenset(walk.files), tuple(walk.modules))
+    outside, unseen = walk.mentions.outside(walk.modules)
+    unseen = walk.unseen or unseen
+    key = uuid.uuid4().hex if unseen else digest(found, outside)
+    return Contents(key, unseen, frozenset(walk.files), tuple(walk.modules))
 
 
 class _Walk:
@@ -80,7 +90,9 @@ class _Walk:
         self.unseen: str | None = None
         self.files: set[Path] = set()
         self.modules: list[nn.Module] = []
+        self.mentions = Mentions()
         self._known = known
+        self._storages: dict[int, int] = {}
         # Each object is held, so that no other can take its id.
         self._visited: dict[int, tuple[int, object]] = {}
 
@@ -91,6 +103,8 @@ class _Walk:
                 return found.hexdigest()
             value = pending.pop()
             kind = type(value)
+            if issubclass(kind, (str, PurePath)):
+                self.mentions.add_text(str(value))
             if kind in ATOMS:
                 found.update(f"{value!r};".encode(errors="backslashreplace"))
             elif kind in (bytes, bytearray, memoryview):
@@ -128,12 +142,12 @@ class _Walk:
             self.unseen, self.files = self.unseen or value.unseen, self.files | value.files
             return [value.digest]
         if isinstance(value, Tensor):
-            return _tensor(value)
+            return *_tensor(value), self._sharing(value)
         if isinstance(value, np.ndarray):
             return _array(value)
         if isinstance(value, nn.Module):
             self.modules.append(value)
-            return _network(value)
+            return nn.Module, _hooks(value), *_network(value)
         if isinstance(value, type):
             return _class(value)
         if isinstance(value, types.FunctionType):
@@ -141,6 +155,15 @@ class _Walk:
         if isinstance(value, types.ModuleType):
             return _namespace(value)
         return _instance(value)
+
+    def _sharing(self, tensor: Tensor) -> Any:
+        """Weights that are views of one another stay tied in training."""
+        if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout != torch.strided:
+            return None
+        if (address := tensor.untyped_storage().data_ptr()) in self._storages:
+            return self._storages[address], tensor.storage_offset(), tensor.stride()
+        self._storages[address] = len(self._storages)
+        return None
 
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -153,6 +176,7 @@ class _Walk:
             return
         yield vars(function)
         for block in _blocks(code):
+            self.mentions.add_code(function, block)
             constants = [each for each in block.co_consts if not isinstance(each, types.CodeType)]
             yield block.co_code, block.co_exceptiontable, block.co_names, block.co_varnames
             yield block.co_argcount, block.co_kwonlyargcount, constants
@@ -179,7 +203,7 @@ class _Walk:
         loaded = [
             sys.modules.get(importlib.util.resolve_name("." * level + n, package)) for n in names
         ]
-        local = [each for each in loaded if each and _origin(each.__name__) == "local"]
+        local = [each for each in loaded if each and origin_of_module(each.__name__) == "local"]
         return [sorted(sources.values()), sorted(libraries), local]
 
 
@@ -207,21 +231,9 @@ def _cell(cell: types.CellType) -> Any:
         return None
 
 
-def _origin(module: str | None) -> Origin:
-    top = str(module).partition(".")[0]
-    if top in sys.builtin_module_names:
-        return "library"
-    files = (
-        getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-        for name in (module or "", top)
-    )
-    file = next(filter(None, files), None)
-    return origin_of(file) if file and top != "__main__" else "local"
-
-
 def _release(module: str | None) -> tuple[Any, ...]:
     """What stands for a module whose code is not walked."""
-    if _origin(module) == "built-in":
+    if origin_of_module(module) == "built-in":
         return module, built_in_digest(sys.modules[str(module)].__file__)
     return module, library_digest(str(module).partition(".")[0])
 
@@ -237,8 +249,8 @@ def _public(namespace: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _namespace(module: types.ModuleType) -> Any:
-    if _origin(module.__name__) != "local":
-        return _release(module.__name__)
+    if origin_of_module(module.__name__) != "local":
+        return _release(module.__name__), patches_in(module)
     file = vars(module).get("__file__") or ".py"
     return [_public(vars(module))] if file.endswith(".py") else [digest(Path(file))]
 
@@ -246,23 +258,33 @@ def _namespace(module: types.ModuleType) -> Any:
 def _is_exported(value: Any) -> bool:
     """Whether a module that is not the user's has it under its own name."""
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-    if not (isinstance(module, str) and isinstance(name, str)) or _origin(module) == "local":
+    if (
+        not (isinstance(module, str) and isinstance(name, str))
+        or origin_of_module(module) == "local"
+    ):
         return False
     return getattr(sys.modules.get(module), "__dict__", {}).get(name) is value
 
 
 def _class(kind: type) -> Any:
+    if kind is nn.Module:
+        return _release("torch"), patches_in(kind), torch_state()
     if _is_exported(kind) or not kind.__flags__ & HEAP_TYPE:
-        return kind.__qualname__, _release(kind.__module__)
+        patches = [patches_in(each) for each in kind.__mro__]
+        home = sys.modules.get(kind.__module__) if _is_exported(kind) else None
+        return kind.__qualname__, _release(kind.__module__), patches, home
     return kind.__qualname__, kind.__bases__, _public(vars(kind))
 
 
 def _tensor(tensor: Tensor) -> Any:
+    # Compiling leaves marks on the weights.
+    own = {name: each for name, each in vars(tensor).items() if not name.startswith("_dynamo")}
+    traits = type(tensor), str(tensor.layout), tensor.requires_grad, hooks_of(tensor), own
     if nn.parameter.is_lazy(tensor) or tensor.is_meta:
-        return []
+        return traits
     values = tensor.detach().dequantize() if tensor.is_quantized else tensor.detach().to_dense()
     flat = values.cpu().resolve_conj().flatten().contiguous().view(torch.uint8)
-    return str(tensor.dtype), tuple(tensor.shape), flat.numpy().data
+    return *traits, str(tensor.dtype), tuple(tensor.shape), flat.numpy().data
 
 
 def _array(array: np.ndarray) -> Any:
@@ -286,18 +308,25 @@ def _network(module: nn.Module) -> Any:
         return list(module.children())
     if isinstance(module, torch.fx.GraphModule):  # Its code says all that its graph does.
         tensors = [each for each in state.values() if isinstance(each, Tensor)]
-        return kind.forward, tensors, module.state_dict(), list(module.named_children())
-    # Hooks are filed under a counter of the whole process, and models always run in eval mode.
-    return kind, [
-        (name, list(value.values()) if "hooks" in name and isinstance(value, dict) else value)
-        for name, value in state.items()
-        if name != "training"
-    ]
+        weights = [*module.named_parameters(), *module.named_buffers()]
+        return kind.forward, tensors, weights, list(module.named_children()), module.training
+    # The mode counts, since `train` and `eval` miss a part that is unregistered or overrides them.
+    return kind, [(name, value) for name, value in state.items() if not _holds_hooks(name, value)]
+
+
+def _hooks(module: nn.Module) -> Any:
+    """Without their keys, which come from a counter of the whole process."""
+    state = vars(module).items()
+    return [(name, list(value.values())) for name, value in state if _holds_hooks(name, value)]
+
+
+def _holds_hooks(name: str, value: Any) -> bool:
+    return "hooks" in name and name in EMPTY_MODULE and isinstance(value, dict)
 
 
 def _reduces_itself(kind: Any) -> bool:
     """Whether it is one of ours that says what it is made from."""
-    is_ours = kind.__module__.startswith("harness") and _origin(kind.__module__) != "local"
+    is_ours = kind.__module__.startswith("harness") and origin_of_module(kind.__module__) != "local"
     return is_ours and kind.__reduce__ is not object.__reduce__
 
 
@@ -305,10 +334,12 @@ def _instance(value: Any) -> Any:
     kind = type(value)
     if isinstance(value, INERT) or any(value is each for each in GLOBAL_GENERATORS):
         return []
-    if _origin(kind.__module__) == "core" and hasattr(value, "key_parts"):
+    if origin_of_module(kind.__module__) == "core" and hasattr(value, "key_parts"):
         return value.key_parts()
     if _is_exported(value):
         return value.__name__, _release(value.__module__)
+    if isinstance(value, DESCRIPTORS):
+        return value.__objclass__.__qualname__, value.__objclass__.__module__, value.__name__
     match value:
         case pydantic.BaseModel():
             return kind, dict(value), digest(named_files(dict(value)))
@@ -316,8 +347,10 @@ def _instance(value: Any) -> Any:
             return value.__func__, getattr(value, "__self__", None)
         case types.BuiltinFunctionType():
             return value.__qualname__, value.__self__, sys.modules.get(value.__module__ or "")
-        case types.MemberDescriptorType() | types.GetSetDescriptorType() | PurePath():
-            return [getattr(value, "__name__", None) or str(value)]
+        case types.MethodWrapperType():
+            return value.__name__, value.__self__
+        case PurePath():
+            return [str(value)]
         case property():
             return value.fget, value.fset
         case contextvars.ContextVar():

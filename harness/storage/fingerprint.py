@@ -7,10 +7,26 @@ from pathlib import Path
 
 import numpy as np
 
+# A larger file is known by its size and its times, since hashing it would take seconds.
+MOST_BYTES_HASHED = 2**28
+
 
 def digest(*parts: object) -> str:
     """One digest of JSON values, arrays, bytes and paths (which stand for their content)."""
     return hashlib.sha256(json.dumps(parts, default=_stand_in).encode()).hexdigest()
+
+
+def file_state(path: Path) -> str:
+    """Of whatever is at `path`, if anything. A folder counts only as being there."""
+    try:
+        status = path.stat()
+        if not path.is_file():
+            return digest(path.is_dir())
+        if status.st_size > MOST_BYTES_HASHED:
+            return digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return digest(path)
+    except (OSError, ValueError) as error:
+        return type(error).__name__
 
 
 def named_files(value: object) -> list[Path]:

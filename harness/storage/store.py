@@ -17,6 +17,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from harness.storage.fingerprint import digest
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -48,7 +50,7 @@ class Store:
 
     def save(self, key: str, record: Record, images: NDArray[np.float32] | None = None) -> None:
         kept = self.load(key, needs_images=True) if images is None else None
-        if kept and kept.facts.get("reads") == record.facts.get("reads"):
+        if kept and _agree(kept, record):
             return  # Another run may be counting on those images.
         arrays = record.arrays | ({} if images is None else {self._IMAGES: images})
         _write(self._path("units", key), Record(arrays, record.facts))
@@ -74,6 +76,12 @@ class Store:
 
     def _path(self, kind: str, key: str) -> Path:
         return self.folder / kind / key[:2] / f"{key}.safetensors"
+
+
+def _agree(old: Record, new: Record) -> bool:
+    """If they do not, the key missed a change, and what was computed afresh must replace it."""
+    same_arrays = digest(sorted(old.arrays.items())) == digest(sorted(new.arrays.items()))
+    return same_arrays and old.facts.get("reads") == new.facts.get("reads")
 
 
 def _read(path: Path, leaving_out: Collection[str] = ()) -> Record | None:
