@@ -4,6 +4,7 @@ No key can hold these, since they show only as the work is done. They are stored
 which is reused only while they are the same.
 """
 
+import glob
 import importlib.util
 import os
 import sys
@@ -19,9 +20,9 @@ from typing import Any
 from harness.storage.code_fingerprint import Origin, origin_of
 from harness.storage.fingerprint import digest, file_state
 
-# The digest of each thing read, under `VARIABLE`, `FILE` or `LISTING` and its name.
+# The digest of each thing read, under `VARIABLE`, `FILE` or `MATCHES` and its name.
 Reads = dict[str, str]
-VARIABLE, FILE, LISTING = "variable ", "file ", "listing "
+VARIABLE, FILE, MATCHES = "variable ", "file ", "matches of "
 VARIABLE_NAMES = "the names of the variables"
 # Stands for whatever was read that cannot be read again, with the reason as its value.
 UNREPEATABLE = "unrepeatable"
@@ -30,9 +31,12 @@ ASKS_ANOTHER_PROGRAM = {
     **dict.fromkeys(["subprocess.Popen", "os.system"], "it runs another program"),
     **dict.fromkeys(["os.fork", "os.posix_spawn", "os.spawn"], "it starts another process"),
 }
-NAMES_A_PATH = {
-    **dict.fromkeys(["open", "sqlite3.connect", "os.mkdir"], FILE),
-    **dict.fromkeys(["os.listdir", "os.scandir"], LISTING),
+# The folder that each of these events searches, and the pattern that it looks for.
+SEARCHES: dict[str, Callable[..., tuple[Any, Any]]] = {
+    **dict.fromkeys(["os.listdir", "os.scandir"], lambda folder: (folder, "*")),
+    "glob.glob/2": lambda pattern, _, folder, __: (folder, os.fsdecode(pattern)),
+    "pathlib.Path.glob": lambda folder, pattern: (folder, pattern),
+    "pathlib.Path.rglob": lambda folder, pattern: (folder, f"**/{pattern}"),
 }
 # These raise no audit event. On Windows, those of `os.path` do not go through `os.stat`.
 LOOK_AT_A_PATH = (
@@ -104,8 +108,9 @@ def state_of(name: str) -> str:
         return digest(os.environ.copy().get(name.removeprefix(VARIABLE)))
     if name == VARIABLE_NAMES:
         return digest(sorted(os.environ))
-    if name.startswith(LISTING):
-        return digest(sorted(each.name for each in Path(name.removeprefix(LISTING)).glob("*")))
+    if name.startswith(MATCHES):
+        found = glob.glob(name.removeprefix(MATCHES), recursive=True, include_hidden=True)  # noqa: PTH207
+        return digest(sorted(found))
     return file_state(Path(name.removeprefix(FILE))) if name.startswith(FILE) else ""
 
 
@@ -119,7 +124,7 @@ def _watched(look: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(look)
     def watched(*arguments: Any, **keywords: Any) -> Any:
-        _tell(_on_path, FILE, arguments[0] if arguments else keywords.get("path"))
+        _tell(_on_path, arguments[0] if arguments else keywords.get("path"))
         return look(*arguments, **keywords)
 
     return watched
@@ -132,25 +137,37 @@ def _listen() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in NAMES_A_PATH:
+    if event in ("open", "sqlite3.connect", "os.mkdir"):
         writes = event == "os.mkdir" or (event == "open" and arguments[2] & WRITING)
-        _tell(_on_path, None if writes else NAMES_A_PATH[event], arguments[0] or ".")
+        _tell(_on_path, arguments[0], None, writes)
+    elif event in SEARCHES and _watches:
+        if not (event.startswith("os.") and _lists_in_passing(sys._getframe(1))):
+            folder, pattern = SEARCHES[event](*arguments)
+            _tell(_on_path, folder or ".", pattern)
     elif event in ASKS_ANOTHER_PROGRAM:
         _tell(lambda watch: watch.reads.update({UNREPEATABLE: ASKS_ANOTHER_PROGRAM[event]}))
 
 
-def _on_path(watch: _Watch, read_as: str | None, given: object) -> None:
+def _lists_in_passing(frame: FrameType) -> bool:
+    """An import lists every folder on the path, and a glob counts by its matches alone."""
+    module = str(frame.f_globals.get("__name__"))
+    in_pathlibs_glob = module == "pathlib" and frame.f_code.co_name == "_scandir"
+    return in_pathlibs_glob or module == "glob" or module.endswith("bootstrap_external")
+
+
+def _on_path(watch: _Watch, given: object, pattern: Any = None, writes: bool = False) -> None:
     if not isinstance(given, str | bytes | os.PathLike) or "\0" in os.fsdecode(given):
         return
     path = Path(os.fsdecode(given)).absolute()
     with suppress(ValueError):  # Compiled code stands for its source.
         path = Path(importlib.util.source_from_cache(str(path)))
     is_system = path.parts[1:2] in (("proc",), ("sys",), ("dev",)) and path.parts[2:3] != ("shm",)
-    if not read_as:
+    if writes:
         if not path.is_dir():  # A folder that was there already holds what others put in it.
             watch.written.add(path)
     elif not (is_system or path in watch.written) and origin_of(str(path)) == "local":
-        _note(watch, f"{read_as}{path}")
+        matches = pattern and f"{MATCHES}{Path(glob.escape(str(path)), pattern)}"
+        _note(watch, matches or f"{FILE}{path}")
 
 
 def _note(watch: _Watch, name: str) -> None:
@@ -164,10 +181,7 @@ def _tell(handle: Callable[..., object], *arguments: object) -> None:
         return
     try:
         _noting.busy = True  # Or our own reading would be noted too.
-        frame = sys._getframe(2)
-        if LISTING in arguments[:1] and frame.f_code.co_filename.startswith("<frozen importlib"):
-            return  # An import lists every folder on the path.
-        asker = _asker(frame)
+        asker = _asker(sys._getframe(2))
         own = [each for each in _watches if each.thread == threading.get_ident()]
         for watch in own or list(_watches):
             # The user's code may have handed a library's function and a path to a new pool.

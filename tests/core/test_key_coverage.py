@@ -138,6 +138,18 @@ def test_a_look_at_the_disk_is_noted(tmp_path, reader):
     assert not are_current(reads)
 
 
+def test_a_glob_or_an_import_does_not_count_the_rest_of_a_folder(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    with noting_reads(reads := {}):
+        assert not [*tmp_path.glob("*.on"), *glob.glob("*.off", root_dir=tmp_path)]  # noqa: PTH207
+        with pytest.raises(ImportError):
+            __import__("not_in_that_folder")
+    (tmp_path / "reports").mkdir()
+    assert are_current(reads)
+    (tmp_path / "switch.off").touch()
+    assert not are_current(reads)
+
+
 class Constant(nn.Module):
     def __init__(self, value):
         super().__init__()
