@@ -26,6 +26,7 @@ from harness.planning.experiment import KeyedModel
 from harness.planning.units import AttackUnit, Inputs, Unit
 from harness.records.errors import InputError, describe
 from harness.records.outcomes import Failure, Outcome
+from harness.storage.patches import is_torch_altered
 
 # While this many jobs in a row took less than this, each worker has its next one waiting.
 RECENT_JOBS, SHORT_JOB_SECONDS = 16, 1
@@ -58,6 +59,11 @@ class Cluster:
 
     def take_on(self, models: Iterable[KeyedModel]) -> dict[KeyedModel, str]:
         """The models that can be sent, each with the device and libraries that will attack it."""
+        if is_torch_altered():
+            logger.warning(
+                "Workers would lack your global hooks or patches of torch, so attacks run here"
+            )
+            return {}
         send_local_code_by_value()
         for model in models:
             try:

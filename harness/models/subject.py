@@ -82,7 +82,11 @@ class Subject:
     def train(self, store: Store, progress: Progress) -> None:
         if self.model.fit is None:
             return
-        key, reads = self._training_key, Reads()
+        key = self._training_key
+        # A value that the model read once and remembered is not read again in training.
+        reads = {
+            name: each for stack in self._stacks.values() for name, each in stack.reads.items()
+        }
         with store.training_lock(key):
             if self.recall_weights(store):
                 return

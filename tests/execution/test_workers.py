@@ -199,6 +199,17 @@ def test_a_model_that_cannot_be_sent_is_attacked_here(run, caplog):
     assert "'m' cannot be sent" in caplog.text
 
 
+def test_a_model_under_a_global_hook_is_attacked_here(run, caplog):
+    def negated(module, inputs, output):
+        return -output if isinstance(module, torch.nn.Flatten) else None
+
+    with torch.nn.modules.module.register_module_forward_hook(negated):
+        hooked = suite(eps=0.05, data=labelled())
+        alone, spread = (run(hooked, workers=count, fresh=True) for count in (1, 2))
+    assert spread.exit_status == 0 and spread.samples.equals(alone.samples)
+    assert "attacks run here" in caplog.text
+
+
 def test_a_lost_scheduler_ends_the_run(project, cluster):
     address, scheduler = cluster
     project.plant("hang")
