@@ -89,6 +89,7 @@ def run(
     loaded.file.stop_on_problems()
     folder = Path(out) if out else Path("reports", re.sub(r"[^\w.-]+|^\.+", "-", loaded.name))
     require_writable(folder)
+    folder = folder.absolute()  # A model's code may change the working folder.
     if workers < 1 or (workers > 1 and scheduler):
         raise InputError("expected either a number of workers from 1, or a scheduler")
     store, shown = Store(cache_folder()), Progress(progress)

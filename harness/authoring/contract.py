@@ -1,6 +1,6 @@
 """What every attack must do, checked on a small model under each norm that it declares."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,19 +21,27 @@ from harness.search.traits import Setting, attack_traits, reason_to_skip
 from harness.storage.contents import contents_of
 from harness.storage.seeds import seeded
 from harness.threats.norms import NORMS
+from harness.threats.threat import Threat
 
 BUDGETS = {"linf": 0.1, "l2": 1.0, "l1": 8.0, "l0": 16.0}
 CLASSES, SIDE, IMAGES = 10, 12, 12
 
 
 class Contract:
-    def __init__(self, attack: str | Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        attack: str | Callable[..., Any],
+        options: dict[str, Any],
+        threats: Sequence[Threat] = (),
+    ) -> None:
         if isinstance(attack, str):
             self.attack = configure("attacks", {"use": attack, **options}, Context(Registry()))
         else:
             component = Component(attack.__name__, "test", attack)
             self.attack = Configured(component, attack, options_model(attack)(**options))
         self.traits = attack_traits(self.attack)
+        balls = (NORMS[each] for each in self.traits.norms if each in NORMS)
+        self.threats = threats or [type(each)(eps=(BUDGETS[each.name],)) for each in balls]
         with seeded(0):
             # Some pixels sit on the edges of the box, as in real images.
             pool = (torch.rand(400, 3, SIDE, SIDE) * 1.2 - 0.1).clamp(0, 1)
@@ -82,19 +90,20 @@ class Contract:
 
     def _tasks(self, goals: list[str] | None = None) -> Iterator[Task]:
         labels, ran, reason = torch.tensor(self.data.test.labels), False, None
-        for norm in (each for each in self.traits.norms if each in NORMS):
+        for given in self.threats:
             for goal in goals or list(self.traits.goals)[:1]:
                 targets = (labels + 1) % CLASSES if goal == "targeted" else None
                 rule = "next" if goal == "targeted" else None
-                threat = type(NORMS[norm]).model_validate({"eps": BUDGETS[norm], "target": rule})
+                threat = given.model_copy(update={"target": rule})
                 setting = Setting(self.model, threat, self.data, targets, self.attack.options)
                 if not (reason := reason_to_skip(self.attack, setting)):
                     ran = True
-                    eps = BUDGETS[norm] if self.traits.kind == "budgeted" else float("inf")
+                    eps = threat.eps[-1] if self.traits.kind == "budgeted" else float("inf")
                     images = self.data.test.take()
-                    yield Task(self.model, images, labels.clone(), targets, NORMS[norm], eps)
+                    yield Task(self.model, images, labels.clone(), targets, threat, eps)
+        _require(bool(self.threats), "it names no norm ball: give the kit a threat with a budget")
         if not ran:
-            pytest.skip(reason or "the kit has budgets for the norm balls only")
+            pytest.skip(str(reason))
 
     def _propose(self, task: Task) -> Any:
         data = self.data if self.traits.reads_data else None
@@ -102,15 +111,15 @@ class Contract:
             found = self.attack(
                 replace(task, generator=torch.Generator().manual_seed(2), data=data)
             )
-        return found(BUDGETS[task.norm.name]) if self.traits.kind == "scalable" else found
+        return found(task.threat.eps[-1]) if self.traits.kind == "scalable" else found
 
     def _admitted(self, task: Task) -> Tensor:
-        eps = float("inf") if self.traits.kind == "minimal" else BUDGETS[task.norm.name]
+        eps = float("inf") if self.traits.kind == "minimal" else task.threat.eps[-1]
         try:
             proposed = self._propose(replace(task, images=task.images.clone()))
-            return admit(proposed, task.images, task.norm, eps)
+            return admit(proposed, task.images, task.threat, eps)
         except Rejected as rejection:
-            raise AssertionError(f"under {task.norm.name}, {rejection}") from None
+            raise AssertionError(f"under {task.threat.name}, {rejection}") from None
 
 
 def _require(condition: bool, complaint: str) -> None:

@@ -10,11 +10,11 @@ CHECKS = ("budget_and_bounds", "inputs_untouched", "same_seed", "targeted", "bat
 
 @pytest.fixture(params=CHECKS)
 def attack_contract(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """`attack_contract(name_or_function, **options)` runs once for each check."""
+    """`attack_contract(name_or_function, *threats, **options)` runs once for each check."""
 
-    def check(attack: str | Callable[..., Any], /, **options: Any) -> None:
+    def check(attack: str | Callable[..., Any], /, *threats: Any, **options: Any) -> None:
         from harness.authoring.contract import Contract
 
-        getattr(Contract(attack, options), request.param)()
+        getattr(Contract(attack, options, threats), request.param)()
 
     return check

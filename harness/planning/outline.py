@@ -133,6 +133,6 @@ def _attacks_for(threat: Threat, registry: Registry) -> list[str]:
             attack = configure("attacks", component.name, Context(registry))
             require_usable(attack, registry)
             traits = attack_traits(attack)
-            if threat.name in traits.norms and goal_of(threat) in traits.goals:
+            if traits.suits(threat) and goal_of(threat) in traits.goals:
                 able[component.name] = not traits.strong, traits.kind == "minimal", traits.one_step
     return sorted(able, key=able.__getitem__)

@@ -123,7 +123,7 @@ def make_plan(
                 chunk=None if probe.scope == "data" else chunks[place],
                 source=attacks[probe.trial][place] if probe.trial else None,
             )
-            for place in range(len(chunks) if probe.scope != "first" else 1)
+            for place in range(len(chunks) if probe.scope == "sample" else 1)
         ]
 
     attacks = {

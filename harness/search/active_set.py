@@ -24,6 +24,9 @@ class ActiveSet:
     def __init__(
         self, start: Tensor, rows: Tensor | None = None, check_every: int = 0, **state: Any
     ) -> None:
+        for name, value in state.items():
+            if not hasattr(value, "__getitem__"):
+                raise TypeError(f"expected the state '{name}' to be a tensor with an entry per row")
         self.points, self.state = start, SimpleNamespace(**state)
         self.places = torch.arange(len(start), device=start.device)
         self.rows = self.places if rows is None else rows

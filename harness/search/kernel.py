@@ -37,14 +37,15 @@ class Search(ActiveSet):
         rank: Loss | None = None,
         **state: Any,
     ) -> None:
-        rows = torch.arange(len(task.images), device=task.images.device) if rows is None else rows
+        every = torch.arange(len(task.images), device=task.images.device)
+        rows = every if rows is None else every[rows]
         super().__init__(task.images[rows] if start is None else start, rows, **state)
         self.task, self.criterion = task, task.criterion[rows]
-        self._margin, self._rank = margin, rank
+        self._margin, self._rank, self._first_rows = margin, rank, rows
         if steering:
             self.steering = steering
         # What the steered model gave for the last gradient.
-        self.outputs = self.points.new_empty(0)
+        self.outputs = self.points.new_empty(len(rows), 0)
         # Of the points that were observed last.
         self.margins = self.best_scores.clone()
         # For each image of the task.
@@ -82,7 +83,7 @@ class Search(ActiveSet):
             self.observe(points, self.outputs)
         return gradient
 
-    def step(self, gradient: Tensor, size: float) -> None:
+    def step(self, gradient: Tensor, size: float | Tensor) -> None:
         """Moves the points `size` up the gradient, in the threat's geometry, and projects them."""
         self.points = self.region.step(self.points, gradient, size)
 
@@ -102,14 +103,25 @@ class Search(ActiveSet):
             self.successes = torch.cat([self.successes, places])
             self.finish(self.broken[self.rows])
 
-    def result(self) -> Tensor:
-        """Each row's best point, counting the one that its last step led to."""
+    def conclude(self) -> None:
+        """Observes the points that the last step led to."""
         if len(self):
             self.observe(self.points, self.steering.expected(self.points))
-        return self.best
+
+    def result(self) -> Tensor:
+        """Concludes, and gives each image of the task the best point of all its rows."""
+        self.conclude()
+        rows, scores, found = self._first_rows, self.best_scores, self.task.images.clone()
+        top = scores.new_full((len(found),), -math.inf).scatter_reduce_(0, rows, scores, "amax")
+        places = (scores == top[rows]).nonzero()[:, 0]
+        # One place for each image, since a tie between its rows must not mix their pixels.
+        chosen = rows.new_full((len(found),), -1).scatter_reduce_(0, rows[places], places, "amax")
+        found[chosen >= 0] = self.best[chosen[chosen >= 0]]
+        return found
 
     def _keep(self, kept: Tensor) -> None:
         if "region" in vars(self):
             self.region = self.region[kept]
         self.criterion, self.margins = self.criterion[kept], self.margins[kept]
+        self.outputs = self.outputs[kept]
         super()._keep(kept)

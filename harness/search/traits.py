@@ -45,6 +45,9 @@ class AttackTraits:
     requires: Mapping[str, str] = field(default_factory=dict)
     check: Callable[[Setting], None] | None = None
 
+    def suits(self, threat: Threat) -> bool:
+        return threat.name in self.norms or (self.other_threats and not isinstance(threat, Norm))
+
 
 def attack(**traits: Any) -> Callable[[Function], Function]:
     """Declares an attack's traits.
@@ -104,7 +107,7 @@ def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
     """Why this attack makes no sense for this model and threat, if it does not."""
     traits, threat = attack_traits(configured), setting.threat
     goal = goal_of(threat)
-    if threat.name not in traits.norms and (isinstance(threat, Norm) or not traits.other_threats):
+    if not traits.suits(threat):
         return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.name}"
     if goal not in traits.goals:
         return f"{configured.name} has no {goal} mode"

@@ -84,4 +84,7 @@ def read_threat(entry: Any, context: Context) -> Threat:
     threat = configured.options
     if not (isinstance(threat, Threat) and getattr(threat, "name", None) == configured.name):
         raise InputError(f"expected '{configured.name}' to be a subclass of Threat with that name")
+    for method in ("distance", "nearest"):
+        if getattr(type(threat), method) is getattr(Threat, method):
+            raise InputError(f"the threat '{threat.name}' lacks the method `{method}`")
     return threat

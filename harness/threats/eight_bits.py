@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+BALLS = ("linf", "l2", "l1", "l0")
 POWERS = {"l1": 1, "l2": 2}
 # In levels: how far float32 can put a pixel from the level that it stands for.
 DRIFT = 1e-4
@@ -13,14 +14,15 @@ DRIFT = 1e-4
 
 def nearest_8_bit(images: Array, clean: Array, norm: str, eps: ArrayLike) -> Array:
     """One for each image, as float32. Where a budget holds none, it comes back outside that."""
+    if norm not in BALLS:
+        return toward_clean(images, clean)
     levels, origin = _levels(images), _levels(clean)
     nearest, reach = (
         levels.round(),
         (1 if norm == "l0" else 255) * np.broadcast_to(eps, len(levels)),
     )
     for row in np.flatnonzero(~within(_sizes(nearest - origin, norm), reach)):
-        # Of the two levels around each pixel, the one nearer the clean image.
-        inner = origin[row].round().clip(np.floor(levels[row]), np.ceil(levels[row]))
+        inner = _inner(levels[row], origin[row])
         if norm in POWERS:
             budget = reach[row] ** POWERS[norm]
             _give_way(nearest[row], inner, levels[row], origin[row], POWERS[norm], budget)
@@ -28,6 +30,16 @@ def nearest_8_bit(images: Array, clean: Array, norm: str, eps: ArrayLike) -> Arr
             beyond = ~within(np.abs(nearest[row] - origin[row]), reach[row])
             nearest[row][beyond] = inner[beyond]
     return np.asarray(nearest.astype(np.float32) / np.float32(255))
+
+
+def toward_clean(images: Array, clean: Array) -> Array:
+    """For a threat whose shape is unknown. No pixel's change grows, so it should stay allowed."""
+    return np.asarray(_inner(_levels(images), _levels(clean)).astype(np.float32) / np.float32(255))
+
+
+def _inner(levels: Array, origin: Array) -> Array:
+    """Of the two levels around each pixel, the one nearer the clean image."""
+    return np.asarray(origin.round().clip(np.floor(levels), np.ceil(levels)))
 
 
 def distance_in_8_bits(images: Array, clean: Array, norm: str) -> Array:

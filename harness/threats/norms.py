@@ -87,7 +87,7 @@ class Box(Region):
             _toward_clean(here, each).clamp_(0, 1).to(clean.device) for each in deltas
         )
 
-    def __getitem__(self, rows: Tensor) -> Self:
+    def __getitem__(self, rows: Tensor | slice) -> Self:
         part = super().__getitem__(rows)
         part.low, part.high = self.low[rows], self.high[rows]
         return part

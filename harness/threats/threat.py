@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.components.options import Options
 from harness.records.errors import OutsideBudget
 from harness.threats.budgets import Budgets
+from harness.threats.eight_bits import toward_clean
 
 # An overshoot of this share of the budget is taken for rounding.
 ROUNDING = 1e-4
@@ -73,14 +74,14 @@ class Threat(Options):
         )
 
     def in_8_bits(self, images: Tensor, clean: Tensor, eps: float | None) -> tuple[Tensor, ...]:
-        """The nearest 8-bit images, their distances, and which are within `eps`.
+        """Near 8-bit images, their distances, and which are within `eps`.
 
         With None, each image's budget is its own distance.
         """
-        rounded = (images * 255).round() / 255
+        rounded = torch.from_numpy(toward_clean(images.numpy(), clean.numpy()))
         distances = self.distance(rounded.double(), clean.double())
         budget = self.distance(images.double(), clean.double()) if eps is None else eps
-        return rounded, distances, distances <= budget * (1 + 1e-6)
+        return rounded, distances, distances <= budget * (1 + ROUNDING)
 
 
 class Region:
@@ -98,9 +99,11 @@ class Region:
             self._images, self._rows = self._images[self._rows], None
         return self._images
 
-    def __getitem__(self, rows: Tensor) -> Self:
-        part = copy(self)
-        part._rows = rows if self._rows is None else self._rows[rows]
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        part, held = copy(self), self._rows
+        if held is None:
+            held = torch.arange(len(self._images), device=self._images.device)
+        part._rows = held[rows]
         return part
 
     def project(self, images: Tensor) -> Tensor:
@@ -116,6 +119,9 @@ class Region:
     def random(self, generator: torch.Generator | None = None) -> Tensor:
         return self.project(self.clean + self.threat.random(self.clean, self.eps, generator))
 
-    def step(self, images: Tensor, gradient: Tensor, size: float) -> Tensor:
-        """One step of projected gradient ascent."""
-        return self.project(images.add(self.threat.steepest(gradient), alpha=size))
+    def step(self, images: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
+        """One step of projected gradient ascent, of one `size` or of each image's own."""
+        direction = self.threat.steepest(gradient)
+        if isinstance(size, Tensor):
+            return self.project(images.addcmul(direction, size.view(-1, 1, 1, 1)))
+        return self.project(images.add(direction, alpha=size))

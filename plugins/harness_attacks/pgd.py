@@ -55,7 +55,8 @@ def pgd(
             start = task.region[runs.rows].random(task.generator)
         recent = start.new_full((len(start), SETTLING_STEPS), math.nan)
         search = Search(task, runs.rows, start=start, steering=steering, rank=rank, recent=recent)
-        runs.offer(_descend(search, schedule), search.best_scores)
+        _descend(search, schedule)
+        runs.offer(search.best, search.best_scores)
         runs.finish(search.broken[runs.rows])
     return runs.best
 
@@ -71,7 +72,7 @@ def _tuned_schedule(steps: int, first: float, size: float, settles: bool) -> lis
     ]
 
 
-def _descend(search: Search, schedule: list[Step]) -> Tensor:
+def _descend(search: Search, schedule: list[Step]) -> None:
     for count in search.steps(len(schedule)):
         step, before, state = schedule[count], search.points, search.state
         search.step(search.gradient(step.loss), step.size)
@@ -79,7 +80,7 @@ def _descend(search: Search, schedule: list[Step]) -> Tensor:
             state.recent = torch.cat([state.recent[:, 1:], search.margins[:, None]], 1)
             if search.checking:
                 search.finish(_settled(state.recent, step.settled_share, before, search.points))
-    return search.result()
+    search.conclude()
 
 
 def _settled(recent: Tensor, share: float, images: Tensor, stepped: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 FIRST_AREA = 0.8
 
 
-@attack(norms=["linf", "l2"], gradient=False)
+@attack(other_threats=True, gradient=False)
 def square(
     task: Task,
     *,
@@ -36,7 +36,8 @@ def random_search(
     task: Task, oracle: Oracle, rows: Tensor, steps: int, area: float = FIRST_AREA
 ) -> Search:
     """Changes one window of the best point so far. A tie is accepted, so it can cross a plateau."""
-    first, propose = (_stripes, _flip) if task.threat.name == "linf" else (_bumps, _move_mass)
+    moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass)}
+    first, propose = moves.get(task.threat.name, (_stripes, _repaint))
     height, width = task.images.shape[2:]
     corners = _uniform(task, steps, 4).tolist()
     region = task.region[rows]
@@ -80,6 +81,12 @@ def _flip(task: Task, region: Region, best: Tensor, side: int, corner: list[floa
     unchanged = (high.where(up, low) == window).all((1, 2, 3), keepdim=True)
     window.copy_(high.where(up != unchanged, low))
     return best
+
+
+def _repaint(task: Task, region: Region, best: Tensor, side: int, corner: list[float]) -> Tensor:
+    """For a threat of any shape: paints a window in a pure colour, as far as that is allowed."""
+    _window(best, side, *corner[:2]).copy_(_signs(task, *best.shape[:2], 1, 1) > 0)
+    return region.confine(best)
 
 
 def _bump(task: Task, side: int, upright: bool) -> Tensor:

@@ -13,6 +13,8 @@ from harness_findings.evidence import cases
 from harness_findings.masking import check_strength, check_strong_attacks
 from harness_findings.model_checks import check_model, defeats_every_loss, gradient_fault
 
+# Their steepest step moves a single pixel, so a few more steps would show nothing.
+SPARSE_NORMS = ("l1", "l0")
 SEVERITIES = ("serious", "warning", "note")
 
 
@@ -23,15 +25,15 @@ class Findings(Analysis):
         for name in study.models:
             yield Probe(name, name, probe_model, scope="first")
         for trial in study.trials:
-            traits, norm = study.traits(trial.attack), study.threats[trial.threat].norm
+            traits, threat = study.traits(trial.attack), study.threats[trial.threat]
             iterates = traits.gradient and not (traits.one_step or traits.strong)
             if (
                 iterates
                 and trial.eps
-                and norm in ("linf", "l2")
+                and threat.name not in SPARSE_NORMS
                 and not study.models[trial.model].random
             ):
-                arguments = {"norm": norm, "eps": trial.eps}
+                arguments = {"threat": threat.without_budgets(), "eps": trial.eps}
                 yield Probe(trial, trial.model, probes.continued, arguments, trial, "first")
 
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:

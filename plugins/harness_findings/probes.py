@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from harness import ProbeTask, Task
+from harness import ProbeTask, Task, Threat
 from harness.search import (
     NORMS,
     Classifier,
@@ -78,10 +78,10 @@ def loss_gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]
     return torch.cat(in_batches(of_batch, rows, model.profile.batch_size))
 
 
-def continued(task: ProbeTask, *, norm: str, eps: float) -> dict[str, Tensor]:
+def continued(task: ProbeTask, *, threat: Threat, eps: float) -> dict[str, Tensor]:
     """Which images an attack left unbroken, and a few more small steps of the same kind break."""
     few = _few(task, CONTINUED_IMAGES)
-    attack = Task(task.model, task.images, task.labels, task.targets, NORMS[norm], eps)[few]
+    attack = Task(task.model, task.images, task.labels, task.targets, threat, eps)[few]
     left = attack.criterion.margin(task.model.predict(task.adversarial[few])) < 0
     rows = (left & (decide(task.model.predict(attack.images)) == attack.labels)).nonzero()[:, 0]
     search = Search(
@@ -89,5 +89,5 @@ def continued(task: ProbeTask, *, norm: str, eps: float) -> dict[str, Tensor]:
     )
     for _ in search.steps(CONTINUED_STEPS):
         search.step(search.gradient(Criterion.cross_entropy), CONTINUED_STEP_SHARE * eps)
-    search.result()
+    search.conclude()
     return {"broken": search.broken}

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from harness import Task
-from harness.search import are_probabilities
+from harness.search import are_probabilities, logits_of_probabilities
 from harness_libraries.rows import Form, warn
 
 Conversion = Callable[[Tensor], Tensor]
-LEAST_PROBABILITY = 1e-37
 # How far below the top output a class of probability 0 is put.
 IMPOSSIBLE = 100
 
@@ -49,7 +48,7 @@ def _conversions(task: Task, form: Form) -> list[Conversion]:
     shift = _centred if form == "logits" else _above_zero
     if are_probabilities(sample):
         warn(task, "the outputs are a probability distribution, so the library got their logarithm")
-        return [lambda outputs: outputs.clamp(min=LEAST_PROBABILITY).log(), shift]
+        return [logits_of_probabilities, shift]
     return [] if _are_ordinary_logits(sample) else [_finite, shift]
 
 

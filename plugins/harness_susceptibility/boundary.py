@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from harness import Threat
-from harness.search import NORMS, Steering, are_probabilities, derive_seed
+from harness.search import NORMS, Steering, are_probabilities, derive_seed, logits_of_probabilities
 from harness_susceptibility.contract import Distances, measure
 from harness_susceptibility.survey import Survey
 
@@ -76,7 +76,7 @@ def _scorer(outputs: Tensor) -> Scorer:
 
     def scores(outputs: Tensor) -> Tensor:
         logits = outputs.nan_to_num(low, high, low)
-        logits = logits.clamp(min=1e-37).log() if probabilities else logits
+        logits = logits_of_probabilities(logits) if probabilities else logits
         return logits - logits.mean(1, keepdim=True)
 
     return scores

@@ -6,6 +6,7 @@ import platform
 import random
 import subprocess
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -16,12 +17,18 @@ import torch
 import harness
 
 RUDE_MODEL = """
-import logging, os, random, sys
+import logging, os, random, sys, warnings
 import numpy as np, torch
 
 def build():
     import neighbour
     sys.path.append("somewhere")
+    sys.path = sys.path + ["elsewhere"]
+    warnings.filterwarnings("ignore")
+    logging.root.addFilter(bool)
+    torch.backends.mkldnn.enabled = False
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.set_flush_denormal(True)
     os.chdir(os.path.dirname(__file__))
     random.seed(1), np.random.seed(1), torch.manual_seed(1)
     torch.set_num_threads(torch.get_num_threads() + 1)
@@ -46,6 +53,9 @@ def process_state():
         "folder": Path.cwd(),
         "path": list(sys.path),
         "bytecode": sys.dont_write_bytecode,
+        "warnings": list(warnings.filters),
+        "kernels": [torch.backends.mkldnn.enabled, torch.backends.cuda.flash_sdp_enabled()],
+        "denormal": float(torch.tensor(2e-38) / 100),
         "python": random.getstate(),
         "numpy": np.random.get_state()[1].tolist() + [np.random.get_state()[2]],  # noqa: RUF005
         "torch": torch.get_rng_state().tolist(),
@@ -61,7 +71,7 @@ def process_state():
 
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize("call", ["run", "check"])
-def test_what_the_run_or_a_model_changed_is_put_back(call, fails, tmp_path):
+def test_what_the_run_or_a_model_changed_is_put_back(call, fails, tmp_path, monkeypatch):
     (tmp_path / "rude.py").write_text(RUDE_MODEL)
     (tmp_path / "neighbour.py").write_text("")
     if fails:
@@ -72,14 +82,20 @@ def test_what_the_run_or_a_model_changed_is_put_back(call, fails, tmp_path):
         "threats": {"t": {"norm": "linf", "eps": 0.1}},
         "attacks": ["fgsm", "art.fgsm"],
     }
-    before, options = process_state(), {"out": tmp_path / "out", "progress": False}
-    start = partial(harness.run, **options) if call == "run" else harness.check
+    start = partial(harness.run, out="out", progress=False) if call == "run" else harness.check
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setattr(logging.root, "handlers", [logging.FileHandler("log", "w")])
+    before = process_state()
     if fails:
         with pytest.raises(harness.InputError, match="no model today"):
             start(suite)
     else:
         start(suite)
     assert process_state() == before
+    assert Path("out/summary.csv").exists() == (call == "run" and not fails)
+    logging.root.error("still here")
+    assert "still here" in Path("log").read_text()
 
 
 ALLOCATOR = """

@@ -204,7 +204,7 @@ def test_a_model_under_a_global_hook_is_attacked_here(run, caplog):
         return -output if isinstance(module, torch.nn.Flatten) else None
 
     with torch.nn.modules.module.register_module_forward_hook(negated):
-        hooked = suite(eps=0.05, data=labelled())
+        hooked = suite(eps=0.05)
         alone, spread = (run(hooked, workers=count, fresh=True) for count in (1, 2))
     assert spread.exit_status == 0 and spread.samples.equals(alone.samples)
     assert "attacks run here" in caplog.text

@@ -67,6 +67,21 @@ def test_all_rows_of_an_image_leave_with_the_first_success():
     assert (search.rows.tolist(), search.successes.tolist()) == ([1], [0])
 
 
+def test_the_result_has_each_images_best_row_or_else_the_image():
+    task = task_on(linear(2), eps=1e-4, count=3)
+    better = climb(Search(task), 1, 1e-4)
+    start = torch.stack([better[2], task.images[2], task.images[0], better[0]])
+    found = Search(task, [2, 2, 0, 0], start=start).result()
+    assert torch.equal(found, torch.stack([better[0], task.images[1], better[2]]))
+    assert not torch.equal(better[0], task.images[0])
+
+
+def test_each_row_may_take_a_step_of_its_own():
+    search = Search(task := task_on(linear(2), eps=0.1, count=2))
+    search.step(search.gradient(), torch.tensor([0.01, 0.02]))
+    assert task.norm.size(search.points - task.images).tolist() == pytest.approx([0.01, 0.02], 1e-4)
+
+
 def test_a_random_models_gradient_is_a_mean_over_draws():
     """Noise multiplies the gradient, so one draw has the wrong sign at a third of the pixels."""
     noisy = Through(

@@ -224,7 +224,7 @@ def test_messages_and_comments_are_not_in_the_cores_key():
 def test_the_cores_key_covers_the_code_that_a_unit_runs(run, monkeypatch):
     from harness.execution import dispatch
 
-    ran, endings_of = set(), dispatch.endings_of
+    ran, results_of = set(), dispatch.results_of
 
     def traced(outcomes, *arguments):
         def each():
@@ -236,9 +236,9 @@ def test_the_cores_key_covers_the_code_that_a_unit_runs(run, monkeypatch):
                     sys.setprofile(None)
                 yield outcome
 
-        return endings_of(each(), *arguments)
+        return results_of(each(), *arguments)
 
-    monkeypatch.setattr(dispatch, "endings_of", traced)
+    monkeypatch.setattr(dispatch, "results_of", traced)
     written = suite(["pgd", "strongest"], nn.Sequential(nn.Conv2d(1, 1, 1), linear()), labelled(8))
     written["models"]["m"] |= {"scale": 2, "size": 6}
     run(written)

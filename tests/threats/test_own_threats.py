@@ -46,16 +46,47 @@ def under(threat, attacks=("pgd",), **more):
     return suite(attacks, model, labelled(200, model=model), **more) | {"threats": {"t": threat}}
 
 
-def test_pgd_solves_it_and_another_option_is_not_taken_from_the_cache(run):
+@pytest.mark.parametrize("attack", ["pgd", "square", "strongest"])
+def test_attacks_solve_it_and_another_option_is_not_taken_from_the_cache(run, attack):
     model = linear(2)
     gaps = model(labelled(200, model=model)[0]).diff().abs()[:, 0]
     slopes = model[1].weight.diff(dim=0).abs().view(6, 6)
     for rows in (2, 4):
         threat = {"use": "top-rows", "rows": rows, "eps": 0.03}
-        results = run(under(threat), plugins=[Plugin()])
+        results = run(under(threat, [attack]), plugins=[Plugin()])
         truth = gaps > 0.03 * slopes[:rows].sum()
         assert 0.2 < truth.double().mean() < 0.9
         assert results.samples["robust"][:200].tolist() == truth.tolist()
+
+
+def test_in_8_bits_it_loses_no_more_than_the_same_ball_does(run):
+    """0.03 is 7.65 levels, so plain rounding would put every image outside the budget."""
+    threats = {"own": {"use": "top-rows", "rows": 6}, "ball": {"norm": "linf"}}
+    threats = {name: each | {"eps": 0.03} for name, each in threats.items()}
+    results = run(under({}) | {"threats": threats}, plugins=[Plugin()])
+    own, ball = (row(results, "pgd", threat=name).success_rate_8bit for name in threats)
+    assert own >= 0.8 * ball > 0
+    clean, found = results.clean_images(), results.adversarial_images(results.trials[0])
+    saved = harness.reporting.as_saved(found, clean, "top-rows", 0.03, is_minimal=False)
+    assert abs(saved - clean).max() * 255 == pytest.approx(7, abs=1e-3)
+
+
+def test_one_without_a_method_is_refused_before_any_work(run, monkeypatch):
+    monkeypatch.delattr(TopRows, "nearest")
+    with pytest.raises(harness.InputError, match="lacks the method `nearest`"):
+        run(under({"use": "top-rows", "eps": 0.1}), plugins=[Plugin()])
+
+
+def test_the_kit_takes_it(attack_contract):
+    attack_contract("pgd", TopRows(eps=0.1, rows=6), steps=5)
+
+
+def test_the_kit_fails_an_attack_that_leaves_it(attack_contract, request):
+    if request.node.callspec.id == "budget_and_bounds":
+        with pytest.raises(AssertionError, match="under top-rows"):
+            attack_contract(trespass, TopRows(eps=0.1))
+    with pytest.raises(AssertionError, match="give the kit a threat"):
+        attack_contract(trespass)
 
 
 def test_the_judge_holds_attacks_to_it_and_those_for_norms_are_skipped(run):

@@ -12,7 +12,7 @@ from torch.linalg import vecdot
 from torch.nn import functional
 
 from harness import Task
-from harness.search import ActiveSet, Steering
+from harness.search import ActiveSet, Steering, TargetedMisclassification
 from harness_attacks.min_l2.scores import Scores
 
 # Lengths are shares of the perturbation's, or of this while the perturbation is shorter.
@@ -62,8 +62,8 @@ class Walk(ActiveSet):
 
         def lead_in(outputs: Tensor, raised: Tensor, beaten: Tensor, pressure: Tensor) -> Tensor:
             values = scores(outputs, step.softness)
-            weights = _pressed(pressure, values, step).masked_fill(~beaten, -torch.inf).softmax(1)
-            return values.gather(1, raised[:, None])[:, 0] - (weights * values).sum(1)
+            preference = _pressed(pressure, values, step).masked_fill(~beaten, -torch.inf)
+            return TargetedMisclassification(raised).soft_margin(values, preference)
 
         aim = self.state.raised, self.state.beaten, self.state.pressure
         outputs, gradient = steering.gradient(at, lead_in, *aim)

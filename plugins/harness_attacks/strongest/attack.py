@@ -28,7 +28,7 @@ NO_GRADIENT = "no view of the model gives a gradient"
 SQUARE = "square"
 
 
-@attack(norms=["linf", "l2"], gradient=False, strong=True, counts=["effort"], passes=300)
+@attack(other_threats=True, gradient=False, strong=True, counts=["effort"], passes=300)
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
     oracle = Oracle(task)
