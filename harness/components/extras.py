@@ -1,11 +1,10 @@
 """Libraries that are not always there, or are too heavy to import until they are needed."""
 
 import importlib.util
-import logging
+import logging.config
 import shlex
 import sys
 from types import ModuleType
-from unittest import mock
 
 from harness.records.errors import InputError
 
@@ -17,10 +16,18 @@ def require(module: str, requirement: str) -> None:
         raise InputError(f"this needs {module}. Install it with: {command}")
 
 
+class _Ignored(logging.config.DictConfigurator):
+    def configure(self) -> None:
+        """Configuring would close every handler in the process, which cannot be undone."""
+
+
 def import_library(module: str) -> ModuleType:
     """Imports a library without letting it replace the program's log handlers, as ART would."""
-    with mock.patch("logging.config.dictConfig"):
+    configurator, logging.config.dictConfigClass = logging.config.dictConfigClass, _Ignored
+    try:
         library = importlib.import_module(module)
+    finally:
+        logging.config.dictConfigClass = configurator
     if not (logger := logging.getLogger(module)).handlers:
         logger.addHandler(logging.NullHandler())
     return library

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 from distributed import Client, LocalCluster
 from distributed.utils import silence_logging_cmgr
@@ -20,7 +19,7 @@ IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 @contextmanager
 def local_client(workers: int) -> Iterator[Any]:
     with (
-        mock.patch.dict(os.environ),  # Dask leaves its workers' thread limits in ours.
+        _environment_restored(),  # Dask leaves its workers' thread limits in ours.
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -35,6 +34,17 @@ def local_client(workers: int) -> Iterator[Any]:
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 @contextmanager

@@ -92,6 +92,7 @@ def batch_size(device: torch.device, bytes_per_image: int) -> int:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
+    """By a private name on a CPU, since torch 2.6 lacks `torch.cpu.get_capabilities`."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

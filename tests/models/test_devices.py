@@ -7,7 +7,7 @@ import torch
 
 from harness import InputError
 from harness.execution.worker import own_device
-from harness.models.devices import choose_device, repeatable_float32
+from harness.models.devices import choose_device, has_fast_bfloat16, repeatable_float32
 
 
 @pytest.mark.skipif(
@@ -95,3 +95,9 @@ def test_tf32_is_off_in_a_run_and_back_on_after_it():
         assert tf32() == (True, True)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux's list of features")
+def test_bfloat16_is_fast_on_the_processors_that_have_its_instructions():
+    features = Path("/proc/cpuinfo").read_text().split()
+    assert has_fast_bfloat16(torch.device("cpu")) == ("avx512_bf16" in features)

@@ -1,4 +1,7 @@
-"""Blurs the ReLUs of a TorchScript model, whose calls never pass through Python."""
+"""Blurs the ReLUs of a TorchScript model, whose calls never pass through Python.
+
+Torch has no public name for a dispatch mode, nor for switching off function modes inside one.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

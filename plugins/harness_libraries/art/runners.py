@@ -1,11 +1,8 @@
 """Ways to call an ART attack under this project's conventions."""
 
-import contextlib
-import tempfile
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import scipy.fft
@@ -143,11 +140,16 @@ def from_the_far_side(name: str, task: Task, arguments: Arguments) -> Tensor:
 
 def brendel_bethge(name: str, task: Task, arguments: Arguments) -> Tensor:
     """In a batch it mixes up the images' classes, and it always draws a progress bar."""
+    import tqdm.auto as bars
+
     method = build(name, task, arguments)
     (starts, rows), found = _starts(task), task.images.clone()
-    with mock.patch("tqdm.auto.trange", range):
+    trange, bars.trange = bars.trange, range
+    try:
         for row in rows.nonzero():
             found[row] = generate(method, task, row, starting_points=as_array(starts[row]))
+    finally:
+        bars.trange = trange
     return found
 
 
@@ -159,7 +161,7 @@ def _starts(task: Task) -> tuple[Tensor, Tensor]:
 
 
 def geoda(name: str, task: Task, arguments: Arguments) -> Tensor:
-    """It makes its basis with `numpy.mat`, which NumPy 2 lacks, unless the working folder has it.
+    """Its `generate` fails on NumPy 2 and writes to the working folder, so its steps are run here.
 
     Its search for a noisy start never ends if noise is given the image's own class, so real images
     are the starts.
@@ -167,10 +169,21 @@ def geoda(name: str, task: Task, arguments: Arguments) -> Tensor:
     method, (starts, rows), found = build(name, task, arguments), _starts(task), task.images.clone()
     side = task.images.shape[-1]
     waves = scipy.fft.dct(np.eye(side), norm="ortho", axis=0)[: method.sub_dim]
-    pending = iter(as_array(starts[rows])[:, None])
-    method._find_random_adversarial = lambda **_: next(pending)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        np.save(f"2d_dct_basis_{method.sub_dim}_{side}.npy", np.kron(waves, waves).T)
-        if rows.any():
-            found[rows] = generate(method, task, rows)
+    basis = np.einsum("ux,vy->yxuv", waves, waves)
+    method.sub_basis = basis.reshape(side**2, -1).astype(np.float32)
+    method.clip_min, method.clip_max = method.estimator.clip_values
+    labels = nn.functional.one_hot(task.labels, task.model.classes)
+    for row in rows.nonzero():
+        image, label, start = (as_array(each[row]) for each in (task.images, labels, starts))
+        found[row] = torch.from_numpy(_geoda_steps(method, image, label, start)).to(found)
     return found
+
+
+def _geoda_steps(method: Any, image: NDArray[Any], label: NDArray[Any], start: NDArray[Any]) -> Any:
+    """By private names, since `generate` is the only public way to these steps."""
+    bisected = partial(method._binary_search, image, label, tol=method.bin_search_tol)
+    point, normal = bisected(start), np.zeros_like(image)
+    for queries in method.q_opt_iter:
+        normal = normal + method._black_grad_batch(point, queries, method.batch_size, label)[0]
+        point = bisected(method._go_to_boundary(image, label, normal))
+    return point.clip(0, 1)

@@ -7,11 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import tqdm.auto
 from library_cases import attacked, broken, digits, skip_reason, task_for
 from torch import nn
 
 from harness import hookimpl
-from harness.search import Classifier, decide
+from harness.search import Classifier, decide, seeded
+from harness_libraries.art.bridge import build, evasion, generate
+from harness_libraries.art.starts import far_side
 
 torchattacks = pytest.importorskip("torchattacks")
 
@@ -182,10 +185,42 @@ def test_an_attack_that_fails_is_not_a_success():
     assert task.notes["images_without_a_start"] == 4
 
 
-def test_geoda_leaves_no_file_behind(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize(("norm", "order"), [("l2", 2), ("linf", np.inf)])
+def test_geoda_gives_the_librarys_images_and_writes_no_file(norm, order, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    attacked("art.geoda", task_for("l2"), max_iter=500)
+    task = task_for(norm)
+    options = {"max_iter": 500, "bin_search_tol": 0.001, "sub_dim": 5, "batch_size": 64}
+    found = attacked("art.geoda", task, seed=0, **options)
     assert not list(tmp_path.iterdir())
+
+    monkeypatch.setattr(np, "mat", np.asmatrix, raising=False)
+    method = build("GeoDA", task, {"norm": order, "verbose": False, **options})
+    with seeded(0):
+        starts = iter(far_side(task)[0].numpy()[:, None])
+        monkeypatch.setattr(method, "_find_random_adversarial", lambda x, y: next(starts))
+        assert torch.allclose(found, generate(method, task), atol=1e-5)
+    assert broken(task, found) > 0
+
+
+def test_brendel_bethge_draws_no_bar_and_gives_tqdm_back(monkeypatch, capsys):
+    def failing(self, x, **_):
+        """Stands in for the real one, which compiles for 20 seconds."""
+        from tqdm.auto import trange
+
+        raise RuntimeError(f"after {len(list(trange(3)))} steps")
+
+    pytest.importorskip("numba")
+    monkeypatch.setattr(evasion().BrendelBethgeAttack, "__init__", _only_estimator)
+    monkeypatch.setattr(evasion().BrendelBethgeAttack, "generate", failing)
+    before = tqdm.auto.trange
+    with pytest.raises(RuntimeError, match="after 3 steps"):
+        attacked("art.brendel-bethge", task_for("l2"))
+    assert tqdm.auto.trange is before and capsys.readouterr() == ("", "")
+
+
+def _only_estimator(attack, estimator, **_):
+    evasion().BrendelBethgeAttack.__base__.__init__(attack, estimator=estimator)
 
 
 def test_importing_art_keeps_the_program_s_logging(tmp_path):
