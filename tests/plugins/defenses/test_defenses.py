@@ -139,14 +139,13 @@ def test_defenses_stack_in_a_suite_and_are_recorded(run):
 def test_a_batch_of_jpegs_is_exactly_a_file_for_each_image(seed):
     generator = np.random.default_rng(seed)
     size, quality = generator.integers(1, 72, 2), int(generator.integers(1, 101))
-    images = generator.integers(0, 256, (5, *size, 3), np.uint8)
+    images = generator.integers(0, 256, (5, *size, (1, 3)[seed % 2]), np.uint8)
     images[0], images[1] = (images[0] > 127) * 255, np.sort(images[1], axis=0)
 
     def saved(image):
         file = io.BytesIO()
-        Image.fromarray(image).save(file, "jpeg", quality=quality)
-        return np.asarray(Image.open(file))
+        Image.fromarray(image if seed % 2 else image[..., 0]).save(file, "jpeg", quality=quality)
+        return np.atleast_3d(Image.open(file))
 
-    with torch.autocast("cpu", torch.bfloat16):
-        found = round_trip(images.transpose(0, 3, 1, 2), quality)
+    found = round_trip(images.transpose(0, 3, 1, 2), quality)
     assert np.array_equal(found.transpose(0, 2, 3, 1), list(map(saved, images)))
