@@ -134,7 +134,7 @@ def test_help_and_list_import_nothing_heavy():
     program = """
 import sys
 from harness.cli import app
-from harness.progress import Progress
+from harness.components.progress import Progress
 app(["--help"], standalone_mode=False), app(["list"], standalone_mode=False)
 assert not {"torch", "art", "numpy", "pandas"} & set(sys.modules)
 """

@@ -214,7 +214,7 @@ def test_a_key_is_the_same_in_another_process():
 
 
 def test_messages_and_comments_are_not_in_the_cores_key():
-    source = (CORE / "attacks" / "judge.py").read_text()
+    source = (CORE / "judging" / "judge.py").read_text()
     reworded = source.replace("outside the budget", "past the budget").replace("The one judge", "A")
     assert reworded != source
     assert logic_digest(reworded.encode()) == logic_digest(source.encode())

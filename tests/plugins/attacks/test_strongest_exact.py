@@ -93,7 +93,7 @@ def test_broken_images_cost_nothing_more_and_effort_buys_search():
 
 
 def test_large_images_are_searched_in_parts(monkeypatch):
-    monkeypatch.setattr("harness_attacks.strongest.strongest.MOST_PIXELS", 64 * 12)
+    monkeypatch.setattr("harness_attacks.strongest.attack.MOST_PIXELS", 64 * 12)
     model, images, labels = linear(10)
     expected = linf_robust(model, images, labels, 0.02)
     assert attacked(strongest, model, images, labels, 0.02).robust.equal(expected)

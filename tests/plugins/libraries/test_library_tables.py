@@ -4,6 +4,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -152,7 +153,7 @@ def test_a_large_model_gets_smaller_batches():
     task = task_for(rows=slice(10))
     sizes = []
     task.model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    task.model.profile = type(task.model.profile)(classes=10, largest_activation=2**22)
+    task.model.profile = replace(task.model.profile, largest_activation=2**22)
     for name in ("art.fgsm", "torchattacks.fgsm"):
         attacked(name, task)
     assert max(sizes) == task.notes["batch_size"] == 4

@@ -29,9 +29,9 @@ def test_each_threat_and_budget_shows_its_own_figures(visit, rich):
     for (threat, eps), rows in rich.headline.groupby(["threat", "eps"]):
         choose(page, threat)
         choose(page, harness.reporting.eps_text(eps))
-        expected = (
-            rows["robust_accuracy"].map("{:.1%}".format).where(rows["status"] == "ok", "failed")
-        )
+        marks = rows["doubted"].map({True: " doubted", False: ""})
+        shown = rows["robust_accuracy"].map("{:.1%}".format) + marks
+        expected = shown.where(rows["status"] == "ok", "failed")
         assert board(page) == dict(zip(rows["model"], expected, strict=True))
         titles = [t for t in page.locator(".block:visible h3").all_inner_texts() if " at " in t]
         assert len(titles) == 6 and all(t.endswith(f"{threat} at {eps}") for t in titles)
@@ -80,7 +80,7 @@ def test_every_table_sorts_by_every_column(visit, rich):
         for expected in ["ascending", "descending"] if number == 3 else ["descending", "ascending"]:
             heading = page.locator(f".board:visible th:nth-child({number})")
             heading.locator("button").click()
-            values = [float(text[:-1]) for text in column(page, number)]
+            values = [float(text.partition("%")[0]) for text in column(page, number)]
             assert heading.get_attribute("aria-sort") == expected and len(set(values)) > 1
             assert values == sorted(values, reverse=expected == "descending")
     choose(page, "0.1")
