@@ -34,7 +34,9 @@ def test_each_threat_and_budget_shows_its_own_figures(visit, rich):
         expected = shown.where(rows["status"] == "ok", "failed")
         assert board(page) == dict(zip(rows["model"], expected, strict=True))
         titles = [t for t in page.locator(".block:visible h3").all_inner_texts() if " at " in t]
-        assert len(titles) == 6 and all(t.endswith(f"{threat} at {eps}") for t in titles)
+        assert len(titles) == 6 and all(
+            t.split(" (doubted")[0].endswith(f"{threat} at {eps}") for t in titles
+        )
         text = page.locator(".view:visible").inner_text()
         assert ("Leaderboard" in text, "Resisted target" in text) == (
             threat == "linf",
