@@ -77,10 +77,10 @@ def copy_where(
     places = torch.arange(len(source), device=source.device) if places is None else places
     if target.is_cpu:  # Where few are chosen, this skips most of the memory.
         rows = chosen.nonzero()[:, 0]
-        places, source = (
-            places[rows],
-            source if len(rows) == len(source) else source.index_select(0, rows),
-        )
+        if not len(rows):
+            return
+        if len(rows) < len(source):
+            places, source = places.index_select(0, rows), source.index_select(0, rows)
     else:
         source = source.where(chosen.view(-1, 1, 1, 1), target[places])
     target.index_copy_(0, places, source)

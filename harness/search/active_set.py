@@ -53,17 +53,20 @@ class ActiveSet:
 
     def offer(self, points: Tensor, scores: Tensor) -> None:
         """Keeps each point that scores at least as high as its row's best. A NaN is no offer."""
-        known = self.best_scores[self.places]
-        better = scores >= known
-        copy_where(better, points, self.best, self.places)
-        self.best_scores[self.places] = scores.where(better, known)
+        known = self.best_scores.index_select(0, self.places)
+        copy_where(scores >= known, points, self.best, self.places)
+        self.best_scores.index_copy_(0, self.places, known.fmax(scores))
 
     def finish(self, rows: Tensor) -> None:
         """The rows where this mask is true leave at the next check."""
         self._finished = rows if self._finished is None else rows | self._finished
 
     def _keep(self, kept: Tensor) -> None:
-        self.points, self.rows, self.places = self.points[kept], self.rows[kept], self.places[kept]
+        def taken(values: Any) -> Any:
+            # Several times as fast as indexing, which only other kinds of state need.
+            return values.index_select(0, kept) if isinstance(values, Tensor) else values[kept]
+
+        self.points, self.rows, self.places = map(taken, (self.points, self.rows, self.places))
         self.state = SimpleNamespace(
-            **{name: each[kept] for name, each in vars(self.state).items()}
+            **{name: taken(each) for name, each in vars(self.state).items()}
         )

@@ -99,6 +99,8 @@ class Steering:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """The outputs of one pass."""
+        if len(images) <= self.batch_size:
+            return self.forward(images)
         return torch.cat([self.forward(batch) for batch in images.split(self.batch_size)])
 
     def expected(self, images: Tensor, draws: int = 0) -> Tensor:
@@ -120,12 +122,13 @@ class Steering:
             outputs = self.forward(batch)
             return outputs.detach(), torch.autograd.grad(loss(outputs, *rows).sum(), batch)[0]
 
+        if len(images) <= self.batch_size:
+            outputs, gradient = _mean_of(partial(one_draw, images, *per_image), self.draws)
+            return outputs, gradient
         batches = zip(*(each.split(self.batch_size) for each in (images, *per_image)), strict=True)
         means = (_mean_of(partial(one_draw, *batch), self.draws) for batch in batches)
-        outputs, gradients = zip(*means, strict=True)
-        if len(outputs) == 1:
-            return outputs[0], gradients[0]
-        return torch.cat(outputs), torch.cat(gradients)
+        outputs, gradient = map(torch.cat, zip(*means, strict=True))
+        return outputs, gradient
 
     def _speed_up(self, region: Region, bfloat16: bool) -> None:
         model = self._variant.model

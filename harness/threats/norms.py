@@ -31,7 +31,7 @@ class Norm(Threat):
 
     @abstractmethod
     def project(self, delta: Tensor, eps: float) -> Tensor:
-        """The nearest perturbations within the budget."""
+        """The nearest perturbations within the budget, as a new tensor."""
 
     def denoised(self, delta: Tensor) -> Tensor:
         """`delta` without rounding errors, for a norm under which they would count in full."""
@@ -41,7 +41,7 @@ class Norm(Threat):
         return self.size(images - clean)
 
     def nearest(self, images: Tensor, clean: Tensor, eps: float) -> Tensor:
-        return (clean + self.project(images - clean, eps)).clamp_(0, 1)
+        return self.project(images - clean, eps).add_(clean).clamp_(0, 1)
 
     def as_written(self) -> dict[str, Any]:
         return {"norm": self.name, **self.model_dump(mode="json")}
@@ -89,7 +89,8 @@ class Box(Region):
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         part = super().__getitem__(rows)
-        part.low, part.high = self.low[rows], self.high[rows]
+        kept = torch.arange(len(self.low), device=self.low.device)[rows]
+        part.low, part.high = self.low.index_select(0, kept), self.high.index_select(0, kept)
         return part
 
     def project(self, images: Tensor) -> Tensor:

@@ -96,7 +96,7 @@ class Region:
     def clean(self) -> Tensor:
         """Gathered only when it is asked for, since many searches never do."""
         if self._rows is not None:
-            self._images, self._rows = self._images[self._rows], None
+            self._images, self._rows = self._images.index_select(0, self._rows), None
         return self._images
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
