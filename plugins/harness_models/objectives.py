@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness import Number, Options
-from harness.search import NORMS
+from harness.search import NORMS, Region
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -69,7 +69,7 @@ class Adversarial(Options):
     def _attack(
         self, module: nn.Module, images: Tensor, gain: Callable[[Tensor], Tensor], scale: float
     ) -> Tensor:
-        region = NORMS[self.norm].around(images, self.eps * scale)
+        region = Region(NORMS[self.norm], images, self.eps * scale)
         steps = self.steps_taken
         step = scale * (self.step_size or self.eps * min(1.25, 2.5 / steps))
         attacked = region.random()

@@ -28,6 +28,17 @@ def test_format_1_opens_with_report_and_diff(folder, caplog):
     assert harness.diff(folder, FORMATS / "format-1").exit_status == 0
 
 
+def test_format_2_opens_with_report_and_diff(tmp_path, caplog):
+    folder = shutil.copytree(FORMATS / "format-2", tmp_path / "run")
+    results = harness.Results.open(folder)
+    assert results.headline["robust_accuracy"].tolist() == [4 / 12, 0, 1 / 12, 1 / 12]
+    assert results.adversarial_images(results.trials[0]).shape == (12, 1, 6, 6)
+    (page,) = harness.report(folder)
+    assert "33.3%" in page.read_text()
+    assert not caplog.text
+    assert harness.diff(folder, FORMATS / "format-2").exit_status == 0
+
+
 def test_keys_that_format_1_lacked_are_a_change_only_if_they_are_set(folder, run):
     def changes(**overrides):
         models = {"a": toys.linear(), "b": toys.linear(seed=1)}
