@@ -89,8 +89,9 @@ class Search(ActiveSet):
 
     def observe(self, points: Tensor, outputs: Tensor) -> None:
         """Keeps the best of these points, and confirms those that seem to have won."""
-        self.margins = self._margin(self.criterion, outputs)
-        scores = self.margins
+        # To the judge a NaN output is neither the label nor the target.
+        undecided = -self.criterion.direction * HUGE
+        scores = self.margins = self._margin(self.criterion, outputs).nan_to_num(undecided)
         if self._rank:
             scores = self._rank(self.criterion, outputs).masked_fill(scores > 0, HUGE)
         self.offer(points, scores)

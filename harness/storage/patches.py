@@ -28,7 +28,7 @@ def torch_state() -> list[Any]:
 def is_torch_altered() -> bool:
     """Whether the user's own code runs inside torch here, as it would not in another process."""
     hooks = (hook for _, register in _global_hooks() for hook in register)
-    return any(map(_is_users, hooks)) or any(map(patches_in, TORCH_NAMESPACES))
+    return any(map(_is_users, hooks)) or any(patches_in(each) for each in TORCH_NAMESPACES)
 
 
 def hooks_of(tensor: torch.Tensor) -> list[Any]:

@@ -1,6 +1,7 @@
 """The search kernel, on models whose answers are known."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -74,6 +75,18 @@ def test_the_result_has_each_images_best_row_or_else_the_image():
     found = Search(task, [2, 2, 0, 0], start=start).result()
     assert torch.equal(found, torch.stack([better[0], task.images[1], better[2]]))
     assert not torch.equal(better[0], task.images[0])
+
+
+def test_a_point_at_which_the_model_gives_nan_is_a_success():
+    images = labelled(4, model=linear(2))[0]
+
+    def fragile(given):
+        moved = (given[:, None] - images).abs().flatten(2).amax(2).amin(1) > 1e-4
+        return given * torch.where(moved, math.nan, 1.0).view(-1, 1, 1, 1)
+
+    task = task_on(linear(2), eps=1e-3, count=4)
+    task = replace(task, model=task.model.but(module=Through(linear(2), fragile)))
+    assert task.model.predict(climb(Search(task), 3, 1e-3)).isnan().all()
 
 
 def test_each_row_may_take_a_step_of_its_own():
