@@ -56,6 +56,7 @@ def training_steps(project):
 def test_killed_training_goes_on_from_its_last_epoch(project, training_steps, monkeypatch):
     (project.folder / "training.kill").touch()
     assert project.start("--set", TRAINED).wait(timeout=400) == -signal.SIGKILL
+    monkeypatch.chdir(project.folder)  # The file that the model names counts, as seen from here.
     resumed = project.run(overrides=[TRAINED])
     assert training_steps() == 25 + 20
     monkeypatch.setenv("HARNESS_CACHE", str(project.cache / "other"))

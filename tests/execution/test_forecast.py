@@ -4,16 +4,17 @@ import pytest
 from torch import nn
 
 import harness
+from harness.search import Classifier
 from toys import Through, labelled, plugin, suite
 
 
 @pytest.fixture
 def model(monkeypatch, empty_cache):
     """Each image that it sees takes a second."""
-    seen, forward = [], nn.Flatten.forward
+    seen, forward = [], Classifier.forward
     monkeypatch.setattr("time.perf_counter", lambda: float(sum(seen)))
-    # In the library, since a model that held the count would change with it.
-    monkeypatch.setattr(nn.Flatten, "forward", lambda *a: seen.append(len(a[1])) or forward(*a))
+    # Outside the model, since a model that held the count would change with it.
+    monkeypatch.setattr(Classifier, "forward", lambda *a: seen.append(len(a[1])) or forward(*a))
     return Through()
 
 

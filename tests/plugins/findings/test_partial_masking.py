@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import harness
-from harness_attacks.api import Diagnosis
+from harness_attacks.api import Adaptation, Diagnosis
 from toys import Through, boundary_distances, codes, labelled, linear, plugin, row, suite
 
 EPS = 0.02
@@ -87,7 +87,9 @@ def test_strongest_on_a_vote_passes_no_gate(run):
 def test_an_attack_that_says_it_was_hampered_is_doubted(run):
     @harness.attack(strong=True, gradient=False)
     def hampered(task):
-        task.notes["hampered"] = "random search broke more images than the gradients did"
+        followed = Adaptation(code="own-gradient", why="it reaches the pixels")
+        why = "random search broke more images than the gradients did"
+        task.notes.update(Diagnosis(adaptations=[followed], hampered=why).as_notes())
         return task.images
 
     results = run(suite(["hampered"]), plugins=plugin(hampered=hampered))
