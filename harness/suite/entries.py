@@ -52,7 +52,8 @@ def read_model(entry: Any, context: Context) -> ModelEntry:
         for key in set(rest) & set(Setup.key_names()):
             raise InputError(f"set this on '{layers['from']}', whose set-up it shares", option=key)
         return ModelEntry(None, Layers.model_validate(entry, context=context), Setup())
-    common = [key for key in Setup.key_names() if key not in _builders_keys(rest, context)]
+    builders_own = _builders_keys(rest, context)
+    common = [key for key in Setup.key_names() if key not in builders_own]
     setup, rest = split_keys(rest, common)
     builder = configure("models", rest, context, beside=[*Layers.key_names(), *common, "grid"])
     return ModelEntry(

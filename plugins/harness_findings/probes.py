@@ -28,13 +28,9 @@ def most_images(task: ProbeTask, most: int) -> int:
     return most if task.images[0].numel() < 2**14 else most // 8
 
 
-def _few(task: ProbeTask, most: int) -> slice:
-    return slice(most_images(task, most))
-
-
 def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
     """For each of a few clean images: what the outputs are like, and if the gradient helps."""
-    model, images = task.model, task.images[_few(task, PROBED_IMAGES)]
+    model, images = task.model, task.images[: most_images(task, PROBED_IMAGES)]
     outputs = model.predict(images)
     found = {
         "probabilities": torch.tensor([are_probabilities(outputs)]),
@@ -80,7 +76,7 @@ def loss_gradient(model: Classifier, images: Tensor, loss: Callable[..., Tensor]
 
 def continued(task: ProbeTask, *, threat: Threat, eps: float) -> dict[str, Tensor]:
     """Which images an attack left unbroken, and a few more small steps of the same kind break."""
-    few = _few(task, CONTINUED_IMAGES)
+    few = slice(most_images(task, CONTINUED_IMAGES))
     attack = Task(task.model, task.images, task.labels, task.targets, threat, eps)[few]
     left = attack.criterion.margin(task.model.predict(task.adversarial[few])) < 0
     rows = (left & (decide(task.model.predict(attack.images)) == attack.labels)).nonzero()[:, 0]

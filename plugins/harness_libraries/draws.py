@@ -6,7 +6,6 @@ watched, and the best is chosen as the judge would score it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +23,7 @@ ROUNDING = 1e-5
 def best_over_draws(task: Task, searches: Sequence[Search]) -> Tensor:
     """Of the points that the searches try, each image's that fools the largest share of draws."""
     batches = torch.arange(len(task.images), device=task.images.device).split(batch_limit(task))
-    return torch.cat([_best_of_batch(_part(task, rows), searches) for rows in batches])
+    return torch.cat([_best_of_batch(task[rows], searches) for rows in batches])
 
 
 def _best_of_batch(task: Task, searches: Sequence[Search]) -> Tensor:
@@ -32,7 +31,7 @@ def _best_of_batch(task: Task, searches: Sequence[Search]) -> Tensor:
     best = task.images.clone()
     rows = torch.arange(len(best), device=best.device)
     for search in searches:
-        part = _part(task, rows)
+        part = task[rows]
         trail = Trail(part)
         with task.model.register_forward_hook(trail.watch):
             returned = search(part).detach()
@@ -43,11 +42,6 @@ def _best_of_batch(task: Task, searches: Sequence[Search]) -> Tensor:
         if not len(rows):
             break
     return best
-
-
-def _part(task: Task, rows: Tensor) -> Task:
-    targets = None if task.targets is None else task.targets[rows]
-    return replace(task, images=task.images[rows], labels=task.labels[rows], targets=targets)
 
 
 class Trail:
