@@ -25,6 +25,7 @@ CIFAR = {"mean": [0.4914, 0.4822, 0.4465], "std": [0.2471, 0.2435, 0.2616]}
 CHECKPOINTS = {
     "mnist-trades": ("mnist-trades.pt", "Trades", {}),
     "mnist-certified": ("mnist-certified.pth", "certified", {}),
+    "mnist-cnn-a": ("mnist-cnn-a.pth", "certified", {}),
     "cifar10-resnet20": ("cifar10-resnet20.th", "ResNet", {"normalize": IMAGENET}),
     "cifar10-resnet32": (
         "cifar10-resnet32.th",

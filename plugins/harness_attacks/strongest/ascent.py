@@ -47,6 +47,12 @@ class Ascent:
     # Whether the gradient must be in float32.
     exact: bool = False
 
+    def __call__(
+        self, incumbents: Incumbents, surrogate: Surrogate, rows: Tensor, aims: Tensor | None
+    ) -> Search:
+        ascent = self.under_l2() if incumbents.task.threat.name == "l2" else self
+        return ascend(incumbents, surrogate, ascent, rows, aims)
+
     def under_l2(self) -> Self:
         if self.softness < EXPLORING_SOFTNESS:
             return replace(self, noise=L2_NOISE_FACTOR * self.noise)

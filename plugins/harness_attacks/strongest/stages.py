@@ -8,6 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from harness import Threat
+from harness.search import Search
+from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.strongest.ascent import Ascent
 from harness_attacks.strongest.incumbents import Incumbents
 
@@ -22,10 +25,25 @@ SURVEYED_CLASSES = 9
 Runs = Iterator[tuple[Tensor, Tensor | None]]
 
 
+# One finished search on some rows, each aimed at a class or at none.
+Climb = Callable[[Incumbents, Surrogate, Tensor, Tensor | None], Search]
+
+
 class Stage(NamedTuple):
     name: str
     runs: Callable[[Incumbents], Runs]
-    ascent: Ascent
+    climb: Climb
+
+
+class Schedule(NamedTuple):
+    # The short search by which surrogates are compared.
+    pilot: Stage
+    opening: tuple[Stage, ...]
+    round: tuple[Stage, ...]
+
+
+def spaced(rows: Tensor, count: int) -> Tensor:
+    return rows[:: max(math.ceil(len(rows) / count), 1)]
 
 
 def share_of(incumbents: Incumbents, share: float) -> int:
@@ -67,9 +85,9 @@ def _nearest(incumbents: Incumbents, share: float) -> Runs:
             return
 
 
-def restart(share: float, ascent: Ascent) -> Stage:
+def restart(share: float, climb: Climb) -> Stage:
     """A stage on the most promising pairs of image and class: this share of the images left."""
-    return Stage("restarts", partial(_most_promising, share=share), ascent)
+    return Stage("restarts", partial(_most_promising, share=share), climb)
 
 
 SCOUT = Stage("scout", every_image, Ascent(14, "clean", softness=0.45, step=1.5))
@@ -93,15 +111,8 @@ ROUND = (
         Ascent(40, "best", softness=0.03, step=0.3, temperature=0, exact=True),
     ),
 )
+USUAL = Schedule(SCOUT, OPENING, ROUND)
 
 
-class SquareStage(NamedTuple):
-    """Square on a share of the images left, or on all of them where there is no gradient."""
-
-    queries: int
-    share: float
-
-
-# A round ends with this many queries on a few images. Only if they gain do the stages below run.
-SQUARE_TRIAL_QUERIES = 300
-SQUARE_STAGES = (SquareStage(queries=1000, share=1), SquareStage(queries=5000, share=1 / 4))
+def schedule_for(threat: Threat) -> Schedule:
+    return USUAL

@@ -1,0 +1,70 @@
+"""The stages that use no gradient: the check on the others, and all there is for some models."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from harness_attacks.adaptive.surrogates import Surrogate
+from harness_attacks.diagnosis import Adaptation
+from harness_attacks.square import random_search
+from harness_attacks.strongest.incumbents import Incumbents
+from harness_attacks.strongest.stages import FEWEST_ROWS, share_of, spaced
+
+# Square wins its trial if it gains this share of the margin on this many images.
+CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
+# Fewer images than this, broken by Square, are no evidence against the gradients.
+FEWEST_TO_DOUBT = 4
+NO_GRADIENT = "no view of the model gives a gradient"
+SQUARE = "square"
+
+
+class SquareStage(NamedTuple):
+    """Square on a share of the images left, or on all of them where there is no gradient."""
+
+    queries: int
+    share: float
+
+
+# A round ends with this many queries on a few images. Only if they gain do the stages below run.
+SQUARE_TRIAL_QUERIES = 300
+SQUARE_STAGES = (SquareStage(queries=1000, share=1), SquareStage(queries=5000, share=1 / 4))
+
+
+def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list[Adaptation]:
+    """A short trial of Square, and the full search if it shows that the gradients mislead."""
+    task, adaptations = incumbents.task, []
+    if not incumbents.remaining or (has_gradient and task.model.random):
+        return []
+
+    def search(rows: Tensor, queries: int) -> None:
+        incumbents.take(SQUARE, rows, random_search(task, incumbents.oracle, rows, queries))
+
+    if has_gradient:
+        # Where gradients mislead, so does the order that they gave: try far images too.
+        order, half = incumbents.nearest(), FEWEST_ROWS // 2
+        rows = torch.cat([order[:half], spaced(order[half:], half)])
+        before = incumbents.margins[rows]
+        search(rows, SQUARE_TRIAL_QUERIES)
+        ahead = int((incumbents.margins[rows] > before + CLEAR_GAIN * before.abs()).sum())
+        if ahead < FEWEST_GAINS and not incumbents.broken[rows].any():
+            return []
+        why = f"a short Square search beat the gradients on {ahead} of {len(rows)} images"
+        adaptations.append(Adaptation(code="full-square", why=why))
+    for stage in SQUARE_STAGES:
+        count = share_of(incumbents, stage.share if has_gradient else 1)
+        if len(rows := incumbents.nearest()[:count]):
+            search(rows, stage.queries)
+    return adaptations
+
+
+def why_hampered(incumbents: Incumbents, surrogate: Surrogate | None) -> str | None:
+    if not incumbents.remaining:
+        return None
+    if surrogate is None:
+        return NO_GRADIENT
+    broken = incumbents.broken_by
+    without = broken.get(SQUARE, 0)
+    if without >= max(FEWEST_TO_DOUBT, sum(broken.values()) - without - broken["clean"]):
+        return "random search broke more images than the gradients did"
+    return None
