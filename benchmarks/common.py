@@ -1,6 +1,7 @@
 """What the benchmarks share: the public checkpoints as suite entries, timing and printing."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -22,16 +23,16 @@ from harness.suite.written import SuiteFile
 NETS = Path(__file__).with_name("nets.py")
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 CIFAR = {"mean": [0.4914, 0.4822, 0.4465], "std": [0.2471, 0.2435, 0.2616]}
+DEPTH_32 = {"normalize": IMAGENET, "args": {"depth": 32}}
 CHECKPOINTS = {
     "mnist-trades": ("mnist-trades.pt", "Trades", {}),
     "mnist-certified": ("mnist-certified.pth", "certified", {}),
     "mnist-cnn-a": ("mnist-cnn-a.pth", "certified", {}),
     "cifar10-resnet20": ("cifar10-resnet20.th", "ResNet", {"normalize": IMAGENET}),
-    "cifar10-resnet32": (
-        "cifar10-resnet32.th",
-        "ResNet",
-        {"normalize": IMAGENET, "args": {"depth": 32}},
-    ),
+    "cifar10-resnet32": ("cifar10-resnet32.th", "ResNet", DEPTH_32),
+    "cifar10-resnet20-pgd": ("cifar10-resnet20-pgd.pth.tar", "end_padded_resnet20", {}),
+    "cifar10-resnet32-pgd": ("cifar10-resnet32-pgd.pt", "ResNet", DEPTH_32),
+    "cifar10-resnet32-mixed": ("cifar10-resnet32-mixed.pt", "ResNet", DEPTH_32),
     "cifar10-resnet2b-robust": ("cifar10-resnet2b-robust.pth", "ResNet2b", {"normalize": CIFAR}),
 }
 
@@ -49,6 +50,16 @@ def data_entry(name, samples=None):
     if name.startswith("cifar10"):
         source = {"use": "npz", "path": str(root / "cifar10" / "test-1000.npz")}
     return source | {"select": "first", "samples": samples}
+
+
+def cifar10_training_images():
+    """The folder of JPEG files, which is unpacked once."""
+    unpacked = cache_folder() / "cifar10-jpeg"
+    if not unpacked.exists():
+        archive = data_folder() / "data/cifar10/jpeg-folders.tar.xz"
+        shutil.unpack_archive(archive, partial := unpacked.with_suffix(".partial"), filter="data")
+        partial.rename(unpacked)
+    return unpacked / "train"
 
 
 def model_entry(name):

@@ -7,7 +7,6 @@ It reuses the suites' cached models, and trains those that are missing before it
 
 import argparse
 import math
-import shutil
 import warnings
 from pathlib import Path
 
@@ -17,8 +16,8 @@ import torchattacks
 from art.attacks.evasion import CarliniL2Method
 from art.estimators.classification import PyTorchClassifier
 
-from common import data_folder, load, show, timed
-from harness import Task, cache_folder
+from common import cifar10_training_images, data_folder, load, show, timed
+from harness import Task
 from harness.search import NORMS, round_to_8_bits
 from harness_attacks.cw import cw
 from harness_attacks.min_l2.attack import min_l2
@@ -36,12 +35,7 @@ def data_source(name):
         return f"use: mnist, root: {root / 'mnist'}"
     if name == "gtsrb":
         return f"use: npz, path: {root / 'gtsrb/gtsrb-32px.npz'}, classes: {{largest: 32}}"
-    unpacked = cache_folder() / "cifar10-jpeg"
-    if not unpacked.exists():
-        partial = unpacked.with_suffix(".partial")
-        shutil.unpack_archive(root / "cifar10/jpeg-folders.tar.xz", partial, filter="data")
-        partial.rename(unpacked)
-    train = f"{{use: folder, path: {unpacked / 'train'}}}"
+    train = f"{{use: folder, path: {cifar10_training_images()}}}"
     return f"use: npz, path: {root / 'cifar10/test-1000.npz'}, train: {train}"
 
 

@@ -82,6 +82,38 @@ class ResNet(nn.Module):
         return self.linear(self.layer3(self.layer2(self.layer1(x))).mean((2, 3)))
 
 
+class EndPaddedBlock(nn.Module):
+    def __init__(self, inputs, width):
+        super().__init__()
+        self.conv_a = nn.Conv2d(inputs, width, 3, width // inputs, 1, bias=False)
+        self.conv_b = nn.Conv2d(width, width, 3, 1, 1, bias=False)
+        self.bn_a, self.bn_b = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
+
+    def forward(self, x):
+        residual = self.bn_b(self.conv_b(self.bn_a(self.conv_a(x)).relu()))
+        if residual.shape != x.shape:
+            x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, x.shape[1]))
+        return (x + residual).relu()
+
+
+def end_padded_resnet20():
+    """The same ResNet as Dziedzic et al. name it. A shortcut pads the channels at the end only."""
+    stages = {
+        f"stage_{place}": nn.Sequential(*map(EndPaddedBlock, (inputs, width, width), [width] * 3))
+        for place, (inputs, width) in enumerate([(16, 16), (16, 32), (32, 64)], 1)
+    }
+    layers = OrderedDict(
+        conv_1_3x3=nn.Conv2d(3, 16, 3, 1, 1, bias=False),
+        bn_1=nn.BatchNorm2d(16),
+        relu=nn.ReLU(),
+        **stages,
+        pool=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        classifier=nn.Linear(64, 10),
+    )
+    return nn.Sequential(layers)
+
+
 class PlainBlock(nn.Module):
     def __init__(self, inputs, outputs, stride):
         super().__init__()

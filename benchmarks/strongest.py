@@ -12,7 +12,16 @@ from collections import Counter
 import torch
 from torch import nn
 
-from common import CHECKPOINTS, data_entry, load, model_entry, show, timed
+from common import (
+    CHECKPOINTS,
+    NETS,
+    cifar10_training_images,
+    data_entry,
+    load,
+    model_entry,
+    show,
+    timed,
+)
 from harness import Task
 from harness.judging.judge import admit
 from harness.search import NORMS, Classifier, decide
@@ -23,15 +32,17 @@ CHUNK = 256
 FIRST_UNSEEN = {"mnist": 2000, "cifar10": 500}
 
 
-def adversarially_trained(method, epochs):
-    adversarial = {"method": method, "eps": 0.3}
-    return {"use": "cnn", "train": {"epochs": epochs, "adversarial": adversarial}}
+def adversarially_trained(method, epochs, use="cnn", eps=0.3, **more):
+    adversarial = {"method": method, "eps": eps, **more}
+    return {"use": use, "train": {"epochs": epochs, "adversarial": adversarial}}
 
 
 TRAINED = {
     "mnist-ecoc": {"use": "ecoc", "bits": 16, "width": 0.5, "train": {"epochs": 2, "noise": 0.3}},
     "mnist-fgsm": adversarially_trained("fgsm", 5),
     "mnist-pgd": adversarially_trained("pgd", 2),
+    "cifar10-silu": adversarially_trained("pgd", 3, "silu", 8 / 255, steps=2),
+    "mnist-vit": adversarially_trained("pgd", 3, "vit", 0.2, steps=3),
 }
 BUDGETS = {
     "mnist-trades": {"linf": 0.3, "l2": 2.0},
@@ -71,6 +82,10 @@ def prepared(name, samples=None):
         "models": {name: model_entry(name) if name in CHECKPOINTS else TRAINED[name]},
         "threats": {"unused": {"norm": "linf", "eps": [0.1]}},
     }
+    if name in TRAINED and TRAINED[name]["use"] in ("silu", "vit"):
+        suite["plugins"] = [str(NETS.with_name("smooth_nets.py"))]
+    if name in TRAINED and name.startswith("cifar10"):
+        suite["data"]["train"] = {"use": "folder", "path": str(cifar10_training_images())}
     models, images, labels = load(suite)
     return models[name].module.requires_grad_(False), images[skipped:], labels[skipped:]
 

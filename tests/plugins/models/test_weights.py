@@ -19,6 +19,7 @@ from torch import nn
 from torch.nn import functional
 
 import harness
+import nets
 from harness_models.api import load_weights
 from toys import labelled, linear, row, suite
 
@@ -354,34 +355,7 @@ def test_a_suite_scores_the_set_that_it_names(run, tmp_path):
 
 
 def test_a_public_checkpoint_with_its_authors_logger(real_data):
-    """Its network is written out here, with its own names and shortcuts."""
-
-    class Block(nn.Module):
-        def __init__(self, inputs, width):
-            super().__init__()
-            self.conv_a = nn.Conv2d(inputs, width, 3, width // inputs, 1, bias=False)
-            self.conv_b = nn.Conv2d(width, width, 3, 1, 1, bias=False)
-            self.bn_a, self.bn_b = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
-
-        def forward(self, x):
-            change = self.bn_b(self.conv_b(self.bn_a(self.conv_a(x)).relu()))
-            if change.shape != x.shape:
-                x = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, x.shape[1]))
-            return (x + change).relu()
-
-    stages = {
-        f"stage_{place}": nn.Sequential(Block(inputs, width), *map(Block, [width] * 2, [width] * 2))
-        for place, (inputs, width) in enumerate([(16, 16), (16, 32), (32, 64)], 1)
-    }
-    model = holding(
-        conv_1_3x3=nn.Conv2d(3, 16, 3, 1, 1, bias=False),
-        bn_1=nn.BatchNorm2d(16),
-        relu=nn.ReLU(),
-        **stages,
-        pool=nn.AdaptiveAvgPool2d(1),
-        flatten=nn.Flatten(),
-        classifier=nn.Linear(64, 10),
-    )
+    model = nets.end_padded_resnet20()
     load_weights(model, real_data / "checkpoints/cifar10-resnet20-pgd.pth.tar")
     arrays = np.load(real_data / "data/cifar10/test-1000.npz")
     test = harness.Split(arrays["x_test"], arrays["y_test"])
