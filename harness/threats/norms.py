@@ -10,11 +10,15 @@ from pydantic import field_validator
 from torch import Tensor
 
 from harness.records.errors import OutsideBudget
+from harness.threats import sparse
 from harness.threats.eight_bits import distance_in_8_bits, nearest_8_bit, within
 from harness.threats.threat import ROUNDING, Region, Threat
 
 # How far float32 arithmetic can move a pixel by mistake.
 PIXEL_ROUNDING = 2**-22
+# The share of an L1 budget that is left for the rounding of a sum, so that the judge takes nothing
+# back: it would take a little from every pixel, which behind a rounding step is a whole level.
+SUM_ROUNDING = 2**-19
 
 
 def spelt_as_usual(norm: Any) -> str:
@@ -170,25 +174,26 @@ class L1(Norm):
         return delta.flatten(1).abs().sum(1)
 
     def project(self, delta: Tensor, eps: float) -> Tensor:
-        """Shrinks every value by the one amount that leaves a total of eps (Duchi et al.)."""
-        totals = delta.flatten(1).abs().sort(1, descending=True).values.cumsum(1)
-        counts = torch.arange(1, totals.shape[1] + 1, device=delta.device)
-        shrink = ((totals - eps) / counts).amax(1).clamp(min=0)
-        return delta.sign() * (delta.abs() - _per_image(shrink)).clamp(min=0)
+        return sparse.soft_thresholded(delta, delta.abs(), eps)
 
-    def steepest(self, gradient: Tensor) -> Tensor:
-        flat = gradient.flatten(1)
-        largest = flat.abs().argmax(1, keepdim=True)
+    def nearest(self, images: Tensor, clean: Tensor, eps: float) -> Tensor:
+        delta = images - clean
+        room = sparse.room_toward(delta, clean)
         return (
-            torch.zeros_like(flat)
-            .scatter(1, largest, flat.gather(1, largest).sign())
-            .view_as(gradient)
+            sparse.soft_thresholded(delta, room, eps * (1 - SUM_ROUNDING)).add_(clean).clamp_(0, 1)
         )
 
+    def around(self, clean: Tensor, eps: float) -> Region:
+        return sparse.L1Region(self, clean, eps)
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        return gradient.sign() * sparse.largest(gradient.abs(), 1)
+
     def random(self, like: Tensor, eps: float, generator: torch.Generator | None = None) -> Tensor:
-        direction = torch.empty_like(like).normal_(generator=generator)
-        lengths = like.new_empty(len(like)).uniform_(0, eps, generator=generator)
-        return direction * _per_image(lengths / self.size(direction))
+        """On a few values. Spread over all of them, the budget would change next to nothing."""
+        places, values = (NORMS["linf"].random(like, 1, generator) for _ in range(2))
+        values *= sparse.largest(places, sparse.VALUES_PER_UNIT * eps)
+        return values * _per_image((eps / self.size(values).clamp(min=1e-30)).clamp(max=1))
 
 
 class L0(Norm):
@@ -210,9 +215,16 @@ class L0(Norm):
         return (delta != 0).any(1).flatten(1).sum(1).to(delta.dtype)
 
     def project(self, delta: Tensor, eps: float) -> Tensor:
-        energy = delta.square().sum(1, keepdim=True)
-        ranks = energy.flatten(1).argsort(dim=1, descending=True, stable=True).argsort(1)
-        return delta * (ranks < eps).view_as(energy)
+        return delta * sparse.largest(delta.square().sum(1, keepdim=True), eps)
+
+    def nearest(self, images: Tensor, clean: Tensor, eps: float) -> Tensor:
+        """Keeps the pixels whose change, once clipped, brings the image nearest."""
+        clipped = images.clamp(0, 1)
+        saved = (clipped - clean) * (2 * images - clipped - clean)
+        return clipped.where(sparse.largest(saved.sum(1, keepdim=True), eps), clean)
+
+    def around(self, clean: Tensor, eps: float) -> Region:
+        return sparse.L0Region(self, clean, eps)
 
     def steepest(self, gradient: Tensor) -> Tensor:
         return self.project(gradient, 1).sign()
