@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Number, Task, attack
-from harness.search import ActiveSet, Criterion, Search
+from harness.search import NORMS, ActiveSet, Criterion, Search
 
 LOSSES = {"cross-entropy": Criterion.cross_entropy, "margin": Criterion.margin}
 OPENING_STEPS = 10
@@ -24,7 +24,7 @@ class Step(NamedTuple):
     settled_share: float = 0
 
 
-@attack(other_threats=True)
+@attack(norms=tuple(NORMS), other_threats=True)
 def pgd(
     task: Task,
     *,
