@@ -8,6 +8,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from harness import Task
 from harness.search import HUGE, Criterion, Search
 from harness_attacks.adaptive.scores import Scores
 from harness_attacks.adaptive.surrogates import Surrogate
@@ -62,13 +63,17 @@ class Ascent:
         """The budget at this step, as a multiple of the true one."""
         return 1 + self.overreach * max(0.0, 1 - step / (self.steps - 1) / OVERREACH_SPAN)
 
+    def moved(self, search: Search, length: float, stretch: float) -> Tensor:
+        """The points after a step along their velocity, within `stretch` times the budget."""
+        direction = search.task.threat.steepest(search.state.velocity)
+        return search.region.confine(search.points.add(direction, alpha=length), stretch)
+
 
 def ascend(
     incumbents: Incumbents, surrogate: Surrogate, ascent: Ascent, rows: Tensor, aims: Tensor | None
 ) -> Search:
     """The finished search. `aims` gives each row one wrong class to go for."""
     task = incumbents.task
-    classes = torch.arange(task.model.classes, device=rows.device)
     search = Search(
         task,
         rows,
@@ -76,7 +81,7 @@ def ascend(
         steering=surrogate.exact if ascent.exact else surrogate.fast,
         margin=surrogate.scores.margin,
         velocity=torch.zeros_like(task.images[rows]),
-        ignored=classes == task.goals[rows, None] if aims is None else classes != aims[:, None],
+        ignored=ignored_classes(task, rows, aims),
     )
     spread = surrogate.spread
     for step in search.steps(ascent.steps):
@@ -86,15 +91,14 @@ def ascend(
             jitter = task.threat.random(sample, 2 * ascent.noise * left * task.eps, task.generator)
             sample = region.confine(sample + jitter, stretch)
         temperature = spread * (LAST_TEMPERATURE + ascent.temperature * left)
-        loss = partial(_tempered_margin, surrogate.scores, temperature)
+        loss = partial(tempered_margin, surrogate.scores, temperature)
         with surrogate.softened(ascent.softness * left):
             gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
         if stretch == 1:
             search.observe(sample, search.outputs)
         state.velocity.lerp_(_unit(gradient), 1 - ascent.momentum)
         length = task.eps * ascent.step * (LAST_STEP_SHARE + left)
-        moved = search.points.add(task.threat.steepest(state.velocity), alpha=length)
-        search.points = region.confine(moved, ascent.stretch(step + 1))
+        search.points = ascent.moved(search, length, ascent.stretch(step + 1))
     return search
 
 
@@ -115,7 +119,12 @@ def _start(incumbents: Incumbents, ascent: Ascent, rows: Tensor) -> Tensor:
     return clean + noise
 
 
-def _tempered_margin(
+def ignored_classes(task: Task, rows: Tensor, aims: Tensor | None) -> Tensor:
+    classes = torch.arange(task.model.classes, device=rows.device)
+    return classes == task.goals[rows, None] if aims is None else classes != aims[:, None]
+
+
+def tempered_margin(
     scores: Scores, temperature: float, criterion: Criterion, outputs: Tensor, ignored: Tensor
 ) -> Tensor:
     values = scores(outputs)
