@@ -9,16 +9,17 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
-from harness.search import Box, Region, Search
+from harness.search import NORMS, Box, Region, Search
 from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.diagnosis import Diagnosis
+from harness_attacks.sparse_moves import SPARSE_MOVES
 
 # The paper halves the window's area at these points of a run of 10,000 queries.
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 FIRST_AREA = 0.8
 
 
-@attack(other_threats=True, gradient=False)
+@attack(norms=tuple(NORMS), other_threats=True, gradient=False)
 def square(
     task: Task,
     *,
@@ -36,7 +37,7 @@ def random_search(
     task: Task, oracle: Oracle, rows: Tensor, steps: int, area: float = FIRST_AREA
 ) -> Search:
     """Changes one window of the best point so far. A tie is accepted, so it can cross a plateau."""
-    moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass)}
+    moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass), **SPARSE_MOVES}
     first, propose = moves.get(task.threat.name, (_stripes, _repaint))
     height, width = task.images.shape[2:]
     corners = _uniform(task, steps, 4).tolist()
