@@ -7,12 +7,15 @@ from torch import Tensor
 
 from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.diagnosis import Adaptation
+from harness_attacks.sparse_moves import SPARSE_MOVES
 from harness_attacks.square import random_search
 from harness_attacks.strongest.incumbents import Incumbents
 from harness_attacks.strongest.stages import FEWEST_ROWS, share_of, spaced
 
 # Square wins its trial if it gains this share of the margin on this many images.
 CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
+# A budget of a few pixels leaves so few choices that luck wins on some. It must win on this share.
+SPARSE_GAINS_SHARE = 1 / 3
 # Fewer images than this, broken by Square, are no evidence against the gradients.
 FEWEST_TO_DOUBT = 4
 NO_GRADIENT = "no view of the model gives a gradient"
@@ -47,7 +50,10 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
         before = incumbents.margins[rows]
         search(rows, SQUARE_TRIAL_QUERIES)
         ahead = int((incumbents.margins[rows] > before + CLEAR_GAIN * before.abs()).sum())
-        if ahead < FEWEST_GAINS and not incumbents.broken[rows].any():
+        if task.threat.name in SPARSE_MOVES:
+            if ahead < max(FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows)):
+                return []
+        elif ahead < FEWEST_GAINS and not incumbents.broken[rows].any():
             return []
         why = f"a short Square search beat the gradients on {ahead} of {len(rows)} images"
         adaptations.append(Adaptation(code="full-square", why=why))
