@@ -51,5 +51,5 @@ def _probes(task: Task) -> Tensor:
     """Some of the images, as they are and moved as far as the budget allows."""
     count = max(2, min(PROBE_IMAGES, task.model.profile.batch_size // 2))
     clean = task.images[torch.arange(count) % len(task.images)]
-    direction = task.threat.steepest(task.threat.random(clean, 1.0, task.generator))
-    return torch.cat([clean, (clean + task.eps * direction).clamp(0, 1)])
+    direction = task.threat.random(clean, task.eps, task.generator)
+    return torch.cat([clean, task.threat.around(clean, task.eps).step(clean, direction, task.eps)])
