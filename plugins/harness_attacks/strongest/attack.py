@@ -5,6 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
+from harness.search import NORMS
 from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
 from harness_attacks.diagnosis import Adaptation, Diagnosis
@@ -16,6 +17,7 @@ from harness_attacks.strongest.gradient_free import (
     why_hampered,
 )
 from harness_attacks.strongest.incumbents import Incumbents
+from harness_attacks.strongest.schedules import schedule_for
 from harness_attacks.strongest.stages import Stage
 
 # The surrogates are compared on this many images.
@@ -24,14 +26,21 @@ PILOT_IMAGES = 32
 MOST_PIXELS = 2**23
 
 
-@attack(other_threats=True, gradient=False, strong=True, counts=["effort"], passes=300)
+@attack(
+    norms=tuple(NORMS),
+    other_threats=True,
+    gradient=False,
+    strong=True,
+    counts=["effort"],
+    passes=300,
+)
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
     oracle = Oracle(task)
     incumbents, surrogates = Incumbents(task, oracle), working_surrogates(task, oracle)
     incumbents.offer("clean", incumbents.nearest(), task.images)
     surrogate, adaptations = _choose(incumbents, surrogates)
-    schedule = stages.schedule_for(task.threat)
+    schedule = schedule_for(task.threat)
     for count in range(effort):
         if surrogate:
             for stage in schedule.round if count else schedule.opening + schedule.round:
@@ -69,7 +78,7 @@ def _choose(
     task, rows = incumbents.task, stages.spaced(incumbents.nearest(), PILOT_IMAGES)
     chosen, how = surrogates[0], ""
     if len(surrogates) > 1 and len(rows):
-        pilot = stages.schedule_for(task.threat).pilot._replace(runs=lambda _: iter([(rows, None)]))
+        pilot = schedule_for(task.threat).pilot._replace(runs=lambda _: iter([(rows, None)]))
         # Each gets incumbents of its own, or the first would take the easy images from the rest.
         trials = [Incumbents(task, incumbents.oracle) for _ in surrogates]
         for trial, surrogate in zip(trials, surrogates, strict=True):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness import Threat
 from harness.search import Search
 from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.strongest.ascent import Ascent
@@ -112,7 +111,3 @@ ROUND = (
     ),
 )
 USUAL = Schedule(SCOUT, OPENING, ROUND)
-
-
-def schedule_for(threat: Threat) -> Schedule:
-    return USUAL

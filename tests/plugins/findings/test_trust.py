@@ -88,9 +88,12 @@ def test_gates(run, written, status):
 
 
 def test_masking_that_is_overcome_under_one_threat_still_doubts_another(run):
-    written = suite({"strongest": None, "art.pgd": {"max_iter": 6}}, masked())
+    from harness_attacks.strongest.attack import strongest
+
+    narrow = harness.attack(norms=["linf"], gradient=False, strong=True)(lambda t: strongest(t))
+    written = suite({"narrow": None, "art.pgd": {"max_iter": 6}}, masked())
     written["threats"]["l1"] = {"norm": "l1", "eps": 0.2}
-    assert run(written).headline["doubted"].tolist() == [False, True]
+    assert run(written, plugins=plugin(narrow=narrow)).headline["doubted"].tolist() == [False, True]
 
 
 def test_a_strong_attack_that_follows_a_useless_gradient_earns_nothing(run):
@@ -114,16 +117,29 @@ def test_diff_fails_when_a_figure_becomes_doubted(run, tmp_path):
     assert harness.diff(after, after).exit_status == 0
 
 
-@pytest.mark.parametrize("norm", ["l0", "l1"])
-def test_a_threat_that_the_default_attack_leaves_alone_stops_the_run(run, norm):
+class OwnBall(type(harness.search.NORMS["l2"])):
+    name = "own-ball"
+
+
+class OwnBallPlugin:
+    @harness.hookimpl
+    def harness_threats(self):
+        return {"own-ball": OwnBall}
+
+
+def test_a_threat_that_the_default_attack_leaves_alone_stops_the_run(run):
+    plugins = [
+        OwnBallPlugin(),
+        *plugin(still=harness.attack(norms=["own-ball"])(lambda t: t.images)),
+    ]
     written = suite()
     del written["attacks"]
-    written["threats"]["other"] = {"norm": norm, "eps": 2}
+    written["threats"]["other"] = {"use": "own-ball", "eps": 2}
     with pytest.raises(
         harness.InputError, match=r"threats\.other: nothing attacks(.|\n)*attacks: \["
     ):
-        run(written)
-    assert "not-attacked" in codes(run(written | {"attacks": ["pgd"]}))
+        run(written, plugins=plugins)
+    assert "not-attacked" in codes(run(written | {"attacks": ["pgd"]}, plugins=plugins))
 
 
 @pytest.mark.parametrize(("norm", "order"), [("linf", np.inf), ("l2", 2), ("l1", 1)])
