@@ -13,8 +13,6 @@ from harness_findings.evidence import cases
 from harness_findings.masking import check_strength, check_strong_attacks
 from harness_findings.model_checks import check_model, defeats_every_loss, gradient_fault
 
-# Their steepest step moves a single pixel, so a few more steps would show nothing.
-SPARSE_NORMS = ("l1", "l0")
 SEVERITIES = ("serious", "warning", "note")
 
 
@@ -27,12 +25,7 @@ class Findings(Analysis):
         for trial in study.trials:
             traits, threat = study.traits(trial.attack), study.threats[trial.threat]
             iterates = traits.gradient and not (traits.one_step or traits.strong)
-            if (
-                iterates
-                and trial.eps
-                and threat.name not in SPARSE_NORMS
-                and not study.models[trial.model].random
-            ):
+            if iterates and trial.eps and not study.models[trial.model].random:
                 arguments = {"threat": threat.without_budgets(), "eps": trial.eps}
                 yield Probe(trial, trial.model, probes.continued, arguments, trial, "first")
 

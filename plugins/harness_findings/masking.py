@@ -13,6 +13,8 @@ MASKING_GAP = 0.1
 ONE_STEP_GAP = 0.05
 WEAK_GAP = 0.2
 MANY_STEPS = 5
+# A few pixels are so few choices that random search beats PGD by far more, on any model.
+SPARSE_NORMS = ("l1", "l0")
 
 
 def check_strength(
@@ -132,7 +134,7 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
 def _went_around_gradient(case: Case, attack: str) -> bool:
     """An ensemble may win by plain effort, which is no sign of masking; its notes tell which."""
     if not case.results.record["attacks"][attack]["strong"]:
-        return True
+        return case.results.record["suite"]["threats"][case.threat].get("norm") not in SPARSE_NORMS
     diagnoses = case.diagnoses(attack)
     without_gradients = sum(each.broken_without_gradients for each in diagnoses)
     adapted = any(each.made_a_detour for each in diagnoses)

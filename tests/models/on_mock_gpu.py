@@ -48,6 +48,19 @@ def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
     assert all(each.is_cpu and each.requires_grad for each in model.parameters())
 
 
+@pytest.mark.parametrize(("norm", "eps"), [("l1", 0.5), ("l0", 1)])
+def test_sparse_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch, norm, eps):
+    # The mock is slow, and two steps of each search use all its operations.
+    steps = harness.search.ActiveSet.steps
+    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, count: steps(s, min(count, 2)))
+    attacks = {"strongest": None, "pgd": {"steps": 8}, "square": {"steps": 3}}
+    model = linear(2)
+    model[1].bias.data[0] += 1.5
+    written = suite(attacks, model, labelled(12, model=model), eps, {"norm": norm})
+    here, there = (each(written).headline.robust_accuracy.item() for each in (run, on_gpu))
+    assert 0 < here == there < 0.9
+
+
 class WithConstants(nn.Module):
     def __init__(self):
         super().__init__()
