@@ -30,6 +30,8 @@ class Diagnosis(BaseModel):
     gradient_free_stages: tuple[str, ...] = ()
     # Why the images that are left may have met only a search without gradients.
     hampered: str | None = None
+    # How many images its last restarts broke, if the effort ended before they stopped doing so.
+    unsettled: int = 0
 
     @classmethod
     def of(cls, notes: Mapping[str, Any]) -> Self:

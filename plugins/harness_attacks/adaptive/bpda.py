@@ -5,8 +5,9 @@ gradient is blind to a unit that a larger step would switch on. Each slope here 
 a blurred version of the function, and `softness` is the blur as a share of the input's spread.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,12 +18,32 @@ from torch.nn import functional
 SATURATED = 5.0
 
 
-@dataclass(frozen=True)
+@dataclass
+class Bias:
+    """A random, lasting shift of where each unit of each row seems to switch on.
+
+    An ascent under it believes in another activation pattern than the true one, and goes there.
+    """
+
+    generator: torch.Generator | None
+    # In deviations of the unit's input.
+    strength: float = 0.0
+    _draws: dict[int, Tensor] = field(default_factory=dict)
+
+    def shifted(self, values: Tensor, spread: "Spread") -> Tensor:
+        if len(self._draws.get(id(spread), ())) < len(values):
+            draws = torch.empty_like(values).normal_(generator=self.generator)
+            self._draws[id(spread)] = draws.mul_(spread.channels)
+        return values.add(self._draws[id(spread)][: len(values)], alpha=self.strength)
+
+
+@dataclass
 class Spread:
     """How large one call's input is: each channel's deviation, and the overall root mean square."""
 
     channels: Tensor
     overall: float
+    bias: Bias | None = None
 
     @classmethod
     def of(cls, values: Tensor) -> "Spread":
@@ -56,6 +77,18 @@ def _with_slope(
     return result
 
 
+@contextmanager
+def biased(spreads: Collection[Spread], generator: torch.Generator | None) -> Iterator[Bias]:
+    bias = Bias(generator)
+    for spread in spreads:
+        spread.bias = bias
+    try:
+        yield bias
+    finally:
+        for spread in spreads:
+            spread.bias = None
+
+
 def _bell(values: Tensor, width: float) -> Tensor:
     """The derivative of tanh(values / width)."""
     return (values / width).cosh_().square_().mul_(width).reciprocal_()
@@ -63,7 +96,9 @@ def _bell(values: Tensor, width: float) -> Tensor:
 
 def gate(values: Tensor, spread: Spread, softness: float) -> Tensor:
     """The derivative of a blurred ReLU."""
-    return (values * (1 / softness / spread.channels).to(values.dtype)).sigmoid_()
+    if spread.bias and spread.bias.strength:
+        values = spread.bias.shifted(values, spread)
+    return (values / (softness * spread.channels).to(values.dtype)).sigmoid_()
 
 
 def rectifier(values: Tensor, spread: Spread, softness: float, leak: float = 0.0) -> Tensor:

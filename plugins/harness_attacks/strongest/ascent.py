@@ -10,6 +10,7 @@ from torch import Tensor
 
 from harness import Task
 from harness.search import HUGE, Criterion, Search
+from harness_attacks.adaptive import bpda
 from harness_attacks.adaptive.scores import Scores
 from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.strongest.incumbents import Incumbents
@@ -24,6 +25,10 @@ BORROWED_NOISE = 1 / 4
 # soft, get softer and overreach, and the others get more noise.
 EXPLORING_SOFTNESS = 0.3
 L2_SOFTNESS_FACTOR, L2_OVERREACH, L2_NOISE_FACTOR = 1.6, 1.0, 2
+# The bias of the activations is gone after this share of the steps.
+BIAS_SPAN = 0.4
+# Rprop's factors for a pixel that keeps its direction and for one that turns, and their limits.
+SPEED_UP, SLOW_DOWN, SLOWEST, FASTEST = 1.2, 0.6, 0.02, 2.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Ascent:
     fade: float = 2.0
     # Whether the gradient must be in float32.
     exact: bool = False
+    # Whether each pixel has a step size of its own. One size for all zigzags across a narrow ridge.
+    rprop: bool = False
+    # The strength of `bpda.Bias`.
+    bias: float = 0.0
 
     def __call__(
         self, incumbents: Incumbents, surrogate: Surrogate, rows: Tensor, aims: Tensor | None
@@ -55,6 +64,8 @@ class Ascent:
         return ascend(incumbents, surrogate, ascent, rows, aims)
 
     def under_l2(self) -> Self:
+        if self.rprop:
+            return self
         if self.softness < EXPLORING_SOFTNESS:
             return replace(self, noise=L2_NOISE_FACTOR * self.noise)
         return replace(self, softness=L2_SOFTNESS_FACTOR * self.softness, overreach=L2_OVERREACH)
@@ -70,36 +81,63 @@ class Ascent:
 
 
 def ascend(
-    incumbents: Incumbents, surrogate: Surrogate, ascent: Ascent, rows: Tensor, aims: Tensor | None
+    incumbents: Incumbents,
+    surrogate: Surrogate,
+    ascent: Ascent,
+    rows: Tensor,
+    aims: Tensor | None,
+    *,
+    start: Tensor | None = None,
+    rates: Tensor | None = None,
 ) -> Search:
-    """The finished search. `aims` gives each row one wrong class to go for."""
+    """The finished search. `aims` gives each row one wrong class to go for.
+
+    `start` replaces the ascent's own, and `rates` are Rprop's first factors for each pixel.
+    """
     task = incumbents.task
+    start = _start(incumbents, ascent, rows) if start is None else start
+    memory = {"velocity": torch.zeros_like(start)}
+    if ascent.rprop:
+        memory["last_move"] = torch.zeros_like(start)
+        memory["rates"] = torch.ones_like(start) if rates is None else rates
     search = Search(
         task,
         rows,
-        start=task.region[rows].confine(_start(incumbents, ascent, rows)),
+        start=task.region[rows].confine(start),
         steering=surrogate.exact if ascent.exact else surrogate.fast,
         margin=surrogate.scores.margin,
-        velocity=torch.zeros_like(task.images[rows]),
         ignored=ignored_classes(task, rows, aims),
+        **memory,
     )
     spread = surrogate.spread
-    for step in search.steps(ascent.steps):
-        state, region, sample = search.state, search.region, search.points
-        left, stretch = (1 - step / (ascent.steps - 1)) ** ascent.fade, ascent.stretch(step)
-        if ascent.noise:
-            jitter = task.threat.random(sample, 2 * ascent.noise * left * task.eps, task.generator)
-            sample = region.confine(sample + jitter, stretch)
-        temperature = spread * (LAST_TEMPERATURE + ascent.temperature * left)
-        loss = partial(tempered_margin, surrogate.scores, temperature)
-        with surrogate.softened(ascent.softness * left):
-            gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
-        if stretch == 1:
-            search.observe(sample, search.outputs)
-        state.velocity.lerp_(_unit(gradient), 1 - ascent.momentum)
-        length = task.eps * ascent.step * (LAST_STEP_SHARE + left)
-        search.points = ascent.moved(search, length, ascent.stretch(step + 1))
+    with bpda.biased(surrogate.relaxation.spreads.values(), task.generator) as bias:
+        for step in search.steps(ascent.steps):
+            state, region, sample = search.state, search.region, search.points
+            left, stretch = (1 - step / (ascent.steps - 1)) ** ascent.fade, ascent.stretch(step)
+            bias.strength = ascent.bias * max(0.0, 1 - step / ascent.steps / BIAS_SPAN)
+            if ascent.noise:
+                reach = 2 * ascent.noise * left * task.eps
+                jitter = task.threat.random(sample, reach, task.generator)
+                sample = region.confine(sample + jitter, stretch)
+            temperature = spread * (LAST_TEMPERATURE + ascent.temperature * left)
+            loss = partial(tempered_margin, surrogate.scores, temperature)
+            with surrogate.softened(ascent.softness * left):
+                gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
+            if stretch == 1:
+                search.observe(sample, search.outputs)
+            state.velocity.lerp_(_unit(gradient), 1 - ascent.momentum)
+            length = task.eps * ascent.step * (LAST_STEP_SHARE + left)
+            moved = ascent.moved(search, length, ascent.stretch(step + 1))
+            search.points = _by_rprop(search, moved) if ascent.rprop else moved
     return search
+
+
+def _by_rprop(search: Search, moved: Tensor) -> Tensor:
+    """Riedmiller and Braun's rule, on the projected step, so that it suits any region."""
+    state, move = search.state, moved - search.points
+    factors = torch.where(move * state.last_move < 0, SLOW_DOWN, SPEED_UP)
+    state.last_move, state.rates = move, factors.mul_(state.rates).clamp_(SLOWEST, FASTEST)
+    return search.region.confine(search.points.addcmul(state.rates, move))
 
 
 def _start(incumbents: Incumbents, ascent: Ascent, rows: Tensor) -> Tensor:

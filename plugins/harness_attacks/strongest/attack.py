@@ -1,5 +1,7 @@
 """`strongest`: finds the surrogate that works best on this model, and runs the stages on it."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -24,6 +26,8 @@ from harness_attacks.strongest.stages import Stage
 PILOT_IMAGES = 32
 # Bounds the memory of a run, in which an image may appear once for each class.
 MOST_PIXELS = 2**23
+# A stage runs again, this often in all, while it breaks this share of the images left.
+MOST_PASSES, WORTH_A_REPEAT = 3, 0.02
 
 
 @attack(
@@ -40,10 +44,13 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     incumbents, surrogates = Incumbents(task, oracle), working_surrogates(task, oracle)
     incumbents.offer("clean", incumbents.nearest(), task.images)
     surrogate, adaptations = _choose(incumbents, surrogates)
-    schedule = schedule_for(task.threat)
+    schedule, unsettled = schedule_for(task.threat), 0
     for count in range(effort):
         if surrogate:
-            for stage in schedule.round if count else schedule.opening + schedule.round:
+            for stage in () if count else schedule.opening:
+                _run(incumbents, surrogate, stage)
+            unsettled = _run_until_settled(incumbents, surrogate, schedule.round)
+            for stage in schedule.deeper if count else ():
                 _run(incumbents, surrogate, stage)
         adaptations += search_without_gradients(incumbents, has_gradient=surrogate is not None)
     diagnosis = Diagnosis(
@@ -51,22 +58,39 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
         broken_by=incumbents.broken_by,
         stage_per_image=tuple(incumbents.stage_per_image),
         gradient_free_stages=(SQUARE,),
+        unsettled=unsettled,
         hampered=why_hampered(incumbents, surrogate),
     )
     task.notes.update(diagnosis.as_notes())
     return incumbents.best
 
 
-def _run(incumbents: Incumbents, surrogate: Surrogate, stage: Stage) -> None:
-    task = incumbents.task
+def _run_until_settled(
+    incumbents: Incumbents, surrogate: Surrogate, pending: Sequence[Stage]
+) -> int:
+    """Repeats the stages that break images. Gives how many they broke when the passes ran out."""
+    for _ in range(MOST_PASSES):
+        broken = [_run(incumbents, surrogate, stage) for stage in pending]
+        enough = max(WORTH_A_REPEAT * incumbents.remaining, 1)
+        pending = [stage for stage, count in zip(pending, broken, strict=True) if count >= enough]
+        if not (pending and incumbents.remaining):
+            return 0
+    return sum(broken)
+
+
+def _run(incumbents: Incumbents, surrogate: Surrogate, stage: Stage) -> int:
+    """Gives the number of images that it broke."""
+    task, before = incumbents.task, incumbents.remaining
     at_once = max(MOST_PIXELS // task.images[0].numel(), 1)
     incumbents.broken_by.setdefault(stage.name, 0)
     for rows, aims in stage.runs(incumbents):
-        for part in torch.arange(len(rows), device=rows.device).split(at_once):
-            if len(part := part[~incumbents.broken[rows[part]]]):
-                aimed = None if aims is None else aims[part]
-                search = stage.climb(incumbents, surrogate, rows[part], aimed)
-                incumbents.take(stage.name, rows[part], search)
+        with incumbents.measuring_gain():
+            for part in torch.arange(len(rows), device=rows.device).split(at_once):
+                if len(part := part[~incumbents.broken[rows[part]]]):
+                    aimed = None if aims is None else aims[part]
+                    search = stage.climb(incumbents, surrogate, rows[part], aimed)
+                    incumbents.take(stage.name, rows[part], search)
+    return before - incumbents.remaining
 
 
 def _choose(

@@ -10,7 +10,7 @@ from harness_attacks.diagnosis import Adaptation
 from harness_attacks.sparse_moves import SPARSE_MOVES
 from harness_attacks.square import random_search
 from harness_attacks.strongest.incumbents import Incumbents
-from harness_attacks.strongest.stages import FEWEST_ROWS, share_of, spaced
+from harness_attacks.strongest.stages import share_of, spaced
 
 # Square wins its trial if it gains this share of the margin on this many images.
 CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
@@ -45,7 +45,7 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
 
     if has_gradient:
         # Where gradients mislead, so does the order that they gave: try far images too.
-        order, half = incumbents.nearest(), FEWEST_ROWS // 2
+        order, half = incumbents.nearest(), incumbents.fewest_rows // 2
         rows = torch.cat([order[:half], spaced(order[half:], half)])
         before = incumbents.margins[rows]
         search(rows, SQUARE_TRIAL_QUERIES)

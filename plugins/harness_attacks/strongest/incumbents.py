@@ -1,17 +1,24 @@
 """Each image's best candidate over all searches so far, and how near each class has come."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from harness import Task
-from harness.search import Search, decide
+from harness.search import HUGE, Search, decide
 from harness_attacks.adaptive.oracle import Oracle
 
 RECENT_SUCCESSES = 16
 # Within this share of the scores' deviation, rounding could give a margin the wrong sign.
 NEAR_A_TIE = 0.01
+# On a CPU a batch of this many multiplications, or this many rows, costs little more than one row.
+CHEAP_BATCH, CHEAP_ROWS = 2**28, 16
+# A gap is within reach if it is at most this multiple of what one of the last few runs gained.
+REACH, REMEMBERED_RUNS = 3, 3
 
 
 class Incumbents:
@@ -30,10 +37,29 @@ class Incumbents:
         aims = 1 if task.targeted else task.model.classes
         self._leads = self.margins[:, None].repeat(1, aims)
         self._tries = torch.zeros_like(self._leads)
+        self._gains: deque[float] = deque(maxlen=REMEMBERED_RUNS)
 
     @property
     def remaining(self) -> int:
         return int((~self.broken).sum())
+
+    @property
+    def fewest_rows(self) -> int:
+        """The smallest batch that is worth a run."""
+        rows = CHEAP_BATCH // max(self.task.model.profile.multiplications, 1)
+        return min(max(rows, 2), CHEAP_ROWS) if self.best.is_cpu else CHEAP_ROWS
+
+    @contextmanager
+    def measuring_gain(self) -> Iterator[None]:
+        """Remembers the most that any image comes nearer to its boundary meanwhile."""
+        gaps = self.gaps
+        yield
+        self._gains.append(float((gaps - self.gaps).nan_to_num(0).max()))
+
+    @property
+    def gaps(self) -> Tensor:
+        """How far each image is from being broken."""
+        return (-self.margins).clamp(min=0)
 
     def take(self, stage: str, rows: Tensor, search: Search) -> None:
         """Takes over what a search that started on `rows` has found."""
@@ -96,13 +122,19 @@ class Incumbents:
         leads = self._leads[rows].scatter(1, self.task.labels[rows, None], -math.inf)
         return leads.topk(min(count, leads.shape[1] - 1)).indices
 
+    def within_reach(self) -> int:
+        """How many pairs of image and class could be broken by a gain like the recent ones."""
+        return int((self._pair_gaps() <= REACH * max(self._gains, default=HUGE)).sum())
+
+    def _pair_gaps(self) -> Tensor:
+        # The small constant lets the tries rotate among pairs that sit exactly on a boundary.
+        gaps = self._leads.abs() + 1e-20
+        gaps[self.broken] = math.inf
+        return gaps if self.task.targeted else gaps.scatter_(1, self.task.labels[:, None], math.inf)
+
     def most_promising(self, count: int) -> tuple[Tensor, Tensor | None]:
         """Rows and the class to aim each at, best first. A pair loses promise with each try."""
-        # The small constant lets the tries rotate among pairs that sit exactly on a boundary.
-        gaps = (self._leads.abs() + 1e-20) * (1 + self._tries)
-        gaps[self.broken] = math.inf
-        if not self.task.targeted:
-            gaps.scatter_(1, self.task.labels[:, None], math.inf)
+        gaps = self._pair_gaps() * (1 + self._tries)
         pairs = gaps.flatten().argsort(stable=True)[: min(count, int(gaps.isfinite().sum()))]
         self._tries.view(-1)[pairs] += 1
         width = gaps.shape[1]
