@@ -70,6 +70,22 @@ class Ascent:
             return replace(self, noise=L2_NOISE_FACTOR * self.noise)
         return replace(self, softness=L2_SOFTNESS_FACTOR * self.softness, overreach=L2_OVERREACH)
 
+    def starting_points(self, incumbents: Incumbents, rows: Tensor) -> Tensor:
+        task = incumbents.task
+        clean = task.images[rows]
+        if self.start == "clean":
+            return clean
+        if self.start == "best":
+            return incumbents.best[rows]
+        noise = task.threat.random(clean, task.eps, task.generator)
+        # A model's blind spots are often the same for every image, as after one-step training.
+        if self.start == "borrowed" and len(donors := incumbents.recent_perturbations()):
+            chosen = torch.randint(
+                len(donors), rows.shape, generator=task.generator, device=rows.device
+            )
+            return clean + donors[chosen] + BORROWED_NOISE * noise
+        return clean + noise
+
     def stretch(self, step: int) -> float:
         """The budget at this step, as a multiple of the true one."""
         return 1 + self.overreach * max(0.0, 1 - step / (self.steps - 1) / OVERREACH_SPAN)
@@ -95,7 +111,7 @@ def ascend(
     `start` replaces the ascent's own, and `rates` are Rprop's first factors for each pixel.
     """
     task = incumbents.task
-    start = _start(incumbents, ascent, rows) if start is None else start
+    start = ascent.starting_points(incumbents, rows) if start is None else start
     memory = {"velocity": torch.zeros_like(start)}
     if ascent.rprop:
         memory["last_move"] = torch.zeros_like(start)
@@ -138,23 +154,6 @@ def _by_rprop(search: Search, moved: Tensor) -> Tensor:
     factors = torch.where(move * state.last_move < 0, SLOW_DOWN, SPEED_UP)
     state.last_move, state.rates = move, factors.mul_(state.rates).clamp_(SLOWEST, FASTEST)
     return search.region.confine(search.points.addcmul(state.rates, move))
-
-
-def _start(incumbents: Incumbents, ascent: Ascent, rows: Tensor) -> Tensor:
-    task = incumbents.task
-    clean = task.images[rows]
-    if ascent.start == "clean":
-        return clean
-    if ascent.start == "best":
-        return incumbents.best[rows]
-    noise = task.threat.random(clean, task.eps, task.generator)
-    # A model's blind spots are often the same for every image, as after one-step training.
-    if ascent.start == "borrowed" and len(donors := incumbents.recent_perturbations()):
-        chosen = torch.randint(
-            len(donors), rows.shape, generator=task.generator, device=rows.device
-        )
-        return clean + donors[chosen] + BORROWED_NOISE * noise
-    return clean + noise
 
 
 def ignored_classes(task: Task, rows: Tensor, aims: Tensor | None) -> Tensor:

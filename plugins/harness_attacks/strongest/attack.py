@@ -42,9 +42,10 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
     oracle = Oracle(task)
     incumbents, surrogates = Incumbents(task, oracle), working_surrogates(task, oracle)
-    incumbents.offer("clean", incumbents.nearest(), task.images)
+    if not (task.model.random and surrogates):  # A lucky clean image would displace a better one.
+        incumbents.offer("clean", incumbents.nearest(), task.images)
     surrogate, adaptations = _choose(incumbents, surrogates)
-    schedule, unsettled = schedule_for(task.threat), 0
+    schedule, unsettled = schedule_for(task), 0
     for count in range(effort):
         if surrogate:
             for stage in () if count else schedule.opening:
@@ -102,7 +103,7 @@ def _choose(
     task, rows = incumbents.task, stages.spaced(incumbents.nearest(), PILOT_IMAGES)
     chosen, how = surrogates[0], ""
     if len(surrogates) > 1 and len(rows):
-        pilot = schedule_for(task.threat).pilot._replace(runs=lambda _: iter([(rows, None)]))
+        pilot = schedule_for(task).pilot._replace(runs=lambda _: iter([(rows, None)]))
         # Each gets incumbents of its own, or the first would take the easy images from the rest.
         trials = [Incumbents(task, incumbents.oracle) for _ in surrogates]
         for trial, surrogate in zip(trials, surrogates, strict=True):

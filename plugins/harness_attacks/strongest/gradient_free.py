@@ -71,6 +71,6 @@ def why_hampered(incumbents: Incumbents, surrogate: Surrogate | None) -> str | N
         return NO_GRADIENT
     broken = incumbents.broken_by
     without = broken.get(SQUARE, 0)
-    if without >= max(FEWEST_TO_DOUBT, sum(broken.values()) - without - broken["clean"]):
+    if without >= max(FEWEST_TO_DOUBT, sum(broken.values()) - without - broken.get("clean", 0)):
         return "random search broke more images than the gradients did"
     return None

@@ -16,7 +16,7 @@ RECENT_SUCCESSES = 16
 # Within this share of the scores' deviation, rounding could give a margin the wrong sign.
 NEAR_A_TIE = 0.01
 # On a CPU a batch of this many multiplications, or this many rows, costs little more than one row.
-CHEAP_BATCH, CHEAP_ROWS = 2**28, 16
+CHEAP_BATCH, CHEAP_ROWS = 2**26, 16
 # A gap is within reach if it is at most this multiple of what one of the last few runs gained.
 REACH, REMEMBERED_RUNS = 3, 3
 
@@ -47,7 +47,7 @@ class Incumbents:
     def fewest_rows(self) -> int:
         """The smallest batch that is worth a run."""
         rows = CHEAP_BATCH // max(self.task.model.profile.multiplications, 1)
-        return min(max(rows, 2), CHEAP_ROWS) if self.best.is_cpu else CHEAP_ROWS
+        return min(max(rows, 4), CHEAP_ROWS) if self.best.is_cpu else CHEAP_ROWS
 
     @contextmanager
     def measuring_gain(self) -> Iterator[None]:

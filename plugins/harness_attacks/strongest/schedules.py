@@ -1,9 +1,11 @@
-"""Which stages run under which threat."""
+"""Which stages run under which threat, and on which model."""
 
-from harness import Threat
+from harness import Task
+from harness_attacks.strongest.eot import ON_RANDOM_MODELS
 from harness_attacks.strongest.sparse import UNDER_L0, UNDER_L1
 from harness_attacks.strongest.stages import USUAL, Schedule
 
 
-def schedule_for(threat: Threat) -> Schedule:
-    return {"l1": UNDER_L1, "l0": UNDER_L0}.get(threat.name, USUAL)
+def schedule_for(task: Task) -> Schedule:
+    otherwise = ON_RANDOM_MODELS if task.model.random else USUAL
+    return {"l1": UNDER_L1, "l0": UNDER_L0}.get(task.threat.name, otherwise)

@@ -115,9 +115,12 @@ def _while_they_near(incumbents: Incumbents, share: float) -> Runs:
 
 
 def _best_class_of_each(incumbents: Incumbents, share: float) -> Runs:
-    rows, aims = incumbents.most_promising(share_of(incumbents, share))
+    """Where few images are left, each runs twice."""
+    count = share_of(incumbents, share)
+    rows, aims = incumbents.most_promising(count)
     first = ~(rows[:, None] == rows).tril(-1).any(1)
-    yield rows[first], None if aims is None else aims[first]
+    for _ in range(2 if 2 * first.sum() <= count else 1):
+        yield rows[first], None if aims is None else aims[first]
 
 
 def restart(share: float, climb: Climb) -> Stage:
