@@ -15,8 +15,8 @@ from harness_attacks.strongest.stages import FEWEST_ROWS, share_of, spaced
 # Square wins its trial if it gains this share of the margin on this many images.
 CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
 # A budget of a few pixels leaves so few choices that luck wins on some images. So its trial is
-# shorter, and must be won on this share of them.
-SPARSE_TRIAL_QUERIES, SPARSE_GAINS_SHARE = 100, 1 / 3
+# shorter, and must be won on this share of them, and on no fewer than this.
+SPARSE_TRIAL_QUERIES, SPARSE_GAINS_SHARE, SPARSE_FEWEST_GAINS = 100, 1 / 3, 3
 # Fewer images than this, broken by Square, are no evidence against the gradients.
 FEWEST_TO_DOUBT = 4
 NO_GRADIENT = "no view of the model gives a gradient"
@@ -52,7 +52,7 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
         search(rows, SPARSE_TRIAL_QUERIES if is_sparse else SQUARE_TRIAL_QUERIES)
         ahead = int((incumbents.margins[rows] > before + CLEAR_GAIN * before.abs()).sum())
         if is_sparse:
-            if ahead < max(FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows)):
+            if ahead < max(SPARSE_FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows)):
                 return []
         elif ahead < FEWEST_GAINS and not incumbents.broken[rows].any():
             return []
