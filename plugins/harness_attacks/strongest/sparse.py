@@ -58,8 +58,7 @@ UNDER_L0 = Schedule(
     round=(
         restart(1 / 2, _l0(30, "random", softness=0.8, overreach=1, shake=0.5)),
         Stage("exchange", every_image, Exchange(6, softness=1)),
-        restart(1 / 4, _l0(30, "random", softness=0.3, momentum=0.85, shake=0.5)),
-        restart(1 / 4, _l0(24, "borrowed", softness=1.5, step=0.5)),
+        restart(1 / 4, _l0(24, "borrowed", softness=0.3, momentum=0.85, shake=0.5)),
         restart(1 / 4, Exchange(16, softness=0.4)),
     ),
 )
