@@ -52,6 +52,7 @@ def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
         for case in rising:
             yield from check_strength(case, fault, unexplained, measured)
             yield from check_strong_attacks(case, is_useless, unexplained)
+            yield from attack_checks.check_settling(case)
         yield from attack_checks.check_growth(rising)
     yield from attack_checks.check_convergence(measured)
     yield from attack_checks.check_budgets(results)

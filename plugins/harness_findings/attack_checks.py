@@ -7,6 +7,7 @@ from harness.reporting import Finding, SearchNotes, Trial, eps_text
 from harness_findings.evidence import Case, beats
 
 STILL_IMPROVING_SHARE = 0.05
+UNSETTLED_SHARE = 0.01
 LOST_SHARE = 0.25
 FEWEST_IMAGES = 5
 
@@ -68,6 +69,22 @@ def check_convergence(measured: Measured) -> Iterator[Finding]:
                 f"At {trial.threat} {eps_text(trial.eps)}, {trial.attack} was still improving when "
                 f"it stopped: five more small steps break another {broken} of {probed} images. "
                 "Its figure is too high. Give it more steps, or use `strongest`.",
+            )
+
+
+def check_settling(case: Case) -> Iterator[Finding]:
+    """From what an adaptive attack says of itself."""
+    for name in case.attacks:
+        broken = sum(each.unsettled for each in case.diagnoses(name))
+        if broken and broken >= UNSETTLED_SHARE * (left := case.scores[name].sum()):
+            yield Finding(
+                case.model,
+                name,
+                "not-converged",
+                "warning",
+                f"At {case}, {name} was still breaking images when its effort ran out: its last "
+                f"restarts broke {broken}, and {left:.0f} are left. Its figure is probably too "
+                "high. Double its `effort`.",
             )
 
 

@@ -12,6 +12,7 @@ from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 from harness_attacks.strongest import stages
+from harness_attacks.strongest.glance import GLANCE, all_broken_at_a_glance, glance
 from harness_attacks.strongest.gradient_free import (
     NO_GRADIENT,
     SQUARE,
@@ -40,10 +41,17 @@ MOST_PASSES, WORTH_A_REPEAT = 3, 0.02
 )
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
+    glanced = glance(task)
+    if glanced is not None and task.confirmed(glanced).all():
+        task.notes.update(all_broken_at_a_glance(task).as_notes())
+        return glanced
     oracle = Oracle(task)
     incumbents, surrogates = Incumbents(task, oracle), working_surrogates(task, oracle)
     if not (task.model.random and surrogates):  # A lucky clean image would displace a better one.
         incumbents.offer("clean", incumbents.nearest(), task.images)
+    if glanced is not None:
+        rows = incumbents.nearest()
+        incumbents.offer(GLANCE, rows, glanced[rows])
     surrogate, adaptations = _choose(incumbents, surrogates)
     schedule, unsettled = schedule_for(task), 0
     for count in range(effort):
@@ -52,14 +60,14 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
                 _run(incumbents, surrogate, stage)
             unsettled = _run_until_settled(incumbents, surrogate, schedule.round)
             for stage in schedule.deeper if count else ():
-                _run(incumbents, surrogate, stage)
+                unsettled += _run(incumbents, surrogate, stage)
         adaptations += search_without_gradients(incumbents, has_gradient=surrogate is not None)
     diagnosis = Diagnosis(
         adaptations=(*oracle.adaptations, *adaptations),
         broken_by=incumbents.broken_by,
         stage_per_image=tuple(incumbents.stage_per_image),
         gradient_free_stages=(SQUARE,),
-        unsettled=unsettled,
+        unsettled=unsettled if incumbents.remaining else 0,
         hampered=why_hampered(incumbents, surrogate),
     )
     task.notes.update(diagnosis.as_notes())
