@@ -52,6 +52,13 @@ def data_entry(name, samples=None):
     return source | {"select": "first", "samples": samples}
 
 
+def photographs(samples):
+    """The first of the photographs in ImageNet's classes."""
+    folder = data_folder() / "data" / "imagenet-like"
+    files = {"path": str(folder / "dev_dataset.csv"), "root": str(folder / "images")}
+    return {"use": "csv", **files, "first_label": 1, "samples": samples, "select": "first"}
+
+
 def cifar10_training_images():
     """The folder of JPEG files, which is unpacked once."""
     unpacked = cache_folder() / "cifar10-jpeg"

@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from common import data_entry, data_folder, load, model_entry, show
+from common import data_entry, load, model_entry, photographs, show
 from harness import Task
 from harness.search import Criterion, Search, agreement, has_fast_bfloat16
 
@@ -50,17 +50,8 @@ class ProductsInFloat32(TorchDispatchMode):
 
 
 def prepared(name, samples):
-    data, entry = data_entry(name, 8 * samples), LARGE.get(name)
-    if entry:
-        folder = data_folder() / "data" / "imagenet-like"
-        data = {
-            "use": "csv",
-            "path": str(folder / "dev_dataset.csv"),
-            "root": str(folder / "images"),
-            "first_label": 1,
-            "samples": samples,
-            "select": "first",
-        }
+    entry = LARGE.get(name)
+    data = photographs(samples) if entry else data_entry(name, 8 * samples)
     suite = {
         "data": data,
         "models": {name: (entry or model_entry(name)) | {"check_setup": False}},

@@ -1,7 +1,7 @@
-"""`strongest` beside the reference AutoAttack, behind disguises, and on all of MNIST's test set.
+"""`strongest` beside the reference AutoAttack, on shallow and deep models, and on all of MNIST.
 
 python benchmarks/strongest.py versus [MODEL ...] [--norm linf|l2] [--samples N]
-python benchmarks/strongest.py disguises [MODEL ...] [--samples N]
+python benchmarks/strongest.py deep [MODEL ...] [--norm linf|l2] [--samples N]
 python benchmarks/strongest.py full [MODEL ...] [--effort N]
 """
 
@@ -10,7 +10,6 @@ import logging
 from collections import Counter
 
 import torch
-from torch import nn
 
 from common import (
     CHECKPOINTS,
@@ -52,26 +51,10 @@ BUDGETS = {
     "mnist-fgsm": {"linf": 0.3, "l2": 2.0},
     "mnist-pgd": {"linf": 0.3, "l2": 2.0},
 }
-
-
-class Disguised(nn.Module):
-    def __init__(self, network, before=None, after=None):
-        super().__init__()
-        self.network, self.before, self.after = network, before, after
-
-    def forward(self, images):
-        outputs = self.network(self.before(images) if self.before else images)
-        return self.after(outputs) if self.after else outputs
-
-
-DISGUISES = {
-    "none": {},
-    "softmax": {"after": lambda logits: logits.softmax(1)},
-    "log-softmax": {"after": lambda logits: logits.log_softmax(1)},
-    "shifted by -100": {"after": lambda logits: logits - 100},
-    "scaled by 1,000": {"after": lambda logits: logits * 1000},
-    "8-bit rounding": {"before": lambda images: (images * 255).round() / 255},
-}
+SHALLOW = list(BUDGETS)
+DEEP = ["cifar10-resnet20-pgd", "cifar10-resnet32-pgd", "cifar10-resnet32-mixed", "cifar10-silu"]
+BUDGETS |= {name: {"linf": 8 / 255, "l2": 0.5} for name in DEEP}
+BUDGETS["mnist-vit"] = {"linf": 0.2, "l2": 2.0}
 
 
 def prepared(name, samples=None):
@@ -138,16 +121,6 @@ def versus(name, arguments):
         }
 
 
-def disguises(name, arguments):
-    network, images, labels = prepared(name, arguments.samples)
-    case = images, labels, "linf", BUDGETS[name]["linf"]
-    for disguise, parts in DISGUISES.items():
-        module = Disguised(network, **parts)
-        found, _ = run_strongest(module, *case)
-        left = robust(module, found, *case)
-        yield {"disguise": disguise, "images": len(images), "robust": int(left.sum())}
-
-
 def full(name, arguments):
     module, images, labels = prepared(name)
     case = images, labels, "linf", BUDGETS[name]["linf"]
@@ -158,8 +131,8 @@ def full(name, arguments):
 
 def main():
     commands = {
-        "versus": (versus, list(BUDGETS)),
-        "disguises": (disguises, ["mnist-trades", "cifar10-resnet2b-robust"]),
+        "versus": (versus, SHALLOW),
+        "deep": (versus, [*DEEP, "mnist-vit"]),
         "full": (full, ["mnist-certified", "mnist-trades"]),
     }
     parser = argparse.ArgumentParser(

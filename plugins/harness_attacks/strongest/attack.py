@@ -11,7 +11,6 @@ from harness.search import NORMS
 from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
 from harness_attacks.diagnosis import Adaptation, Diagnosis
-from harness_attacks.strongest import stages
 from harness_attacks.strongest.glance import GLANCE, all_broken_at_a_glance, glance
 from harness_attacks.strongest.gradient_free import (
     NO_GRADIENT,
@@ -21,6 +20,7 @@ from harness_attacks.strongest.gradient_free import (
 )
 from harness_attacks.strongest.incumbents import Incumbents
 from harness_attacks.strongest.schedules import schedule_for
+from harness_attacks.strongest.selections import spaced
 from harness_attacks.strongest.stages import Stage
 
 # The surrogates are compared on this many images.
@@ -58,7 +58,7 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
         if surrogate:
             for stage in () if count else schedule.opening:
                 _run(incumbents, surrogate, stage)
-            unsettled = _run_until_settled(incumbents, surrogate, schedule.round)
+            unsettled = _run_until_settled(incumbents, surrogate, schedule.round_for(incumbents))
             for stage in schedule.deeper if count else ():
                 unsettled += _run(incumbents, surrogate, stage)
         adaptations += search_without_gradients(incumbents, has_gradient=surrogate is not None)
@@ -108,7 +108,7 @@ def _choose(
     """The surrogate whose short search does best on the real model, image by image."""
     if not surrogates:
         return None, [Adaptation(code="no-gradient", why=NO_GRADIENT)]
-    task, rows = incumbents.task, stages.spaced(incumbents.nearest(), PILOT_IMAGES)
+    task, rows = incumbents.task, spaced(incumbents.nearest(), PILOT_IMAGES)
     chosen, how = surrogates[0], ""
     if len(surrogates) > 1 and len(rows):
         pilot = schedule_for(task).pilot._replace(runs=lambda _: iter([(rows, None)]))

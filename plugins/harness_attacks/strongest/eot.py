@@ -14,7 +14,8 @@ from harness.search import HUGE, Criterion, Search
 from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.strongest.ascent import Ascent, ignored_classes, tempered_margin
 from harness_attacks.strongest.incumbents import Incumbents
-from harness_attacks.strongest.stages import Schedule, Stage, every_image, restart
+from harness_attacks.strongest.selections import every_image
+from harness_attacks.strongest.stages import Schedule, Stage, restart
 
 DRAWS = 2
 # Finding out whether an image fools every draw takes many passes.

@@ -10,7 +10,7 @@ from harness_attacks.diagnosis import Adaptation
 from harness_attacks.sparse_moves import SPARSE_MOVES
 from harness_attacks.square import random_search
 from harness_attacks.strongest.incumbents import Incumbents
-from harness_attacks.strongest.stages import share_of, spaced
+from harness_attacks.strongest.selections import share_of, spaced
 
 # Square wins its trial if it gains this share of the margin on this many images.
 CLEAR_GAIN, FEWEST_GAINS = 0.01, 2

@@ -1,9 +1,10 @@
 """Which stages run under which threat, and on which model."""
 
 from harness import Task
+from harness_attacks.strongest.dense import USUAL
 from harness_attacks.strongest.eot import ON_RANDOM_MODELS
 from harness_attacks.strongest.sparse import UNDER_L0, UNDER_L1
-from harness_attacks.strongest.stages import USUAL, Schedule
+from harness_attacks.strongest.stages import Schedule
 
 
 def schedule_for(task: Task) -> Schedule:

@@ -9,7 +9,8 @@ from torch import Tensor
 from harness.search import Search
 from harness_attacks.strongest.ascent import Ascent
 from harness_attacks.strongest.exchange import Exchange
-from harness_attacks.strongest.stages import Schedule, Stage, every_image, every_near_class, restart
+from harness_attacks.strongest.selections import every_image, every_near_class
+from harness_attacks.strongest.stages import Schedule, Stage, restart
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,19 @@
-"""The table of stages: short searches on every image, then long ones where they may still win."""
+"""A stage is a kind of search and a choice of images for it. A schedule lists stages."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from harness.search import Search
 from harness_attacks.adaptive.surrogates import Surrogate
-from harness_attacks.strongest.ascent import Ascent
-from harness_attacks.strongest.evolution import evolve
 from harness_attacks.strongest.incumbents import Incumbents
+from harness_attacks.strongest.selections import Runs, most_promising
 
-# How often a stage runs at most, while it shows that it has more to give.
-MOST_REPEATS = 3
-# The nearest images try this many wrong classes in the survey, and the farthest try one.
-SURVEYED_CLASSES = 9
-
-# Each run's rows, and the class that each aims at, if any. One ends before the next is chosen.
-Runs = Iterator[tuple[Tensor, Tensor | None]]
-
+CREEP = "creep"
+# The loss has narrow ridges if short steps break this share of the images that long ones left.
+RIDGED_SHARE = 0.4
 
 # One finished search on some rows, each aimed at a class or at none.
 Climb = Callable[[Incumbents, Surrogate, Tensor, Tensor | None], Search]
@@ -40,122 +32,16 @@ class Schedule(NamedTuple):
     round: tuple[Stage, ...]
     # What each unit of effort after the first adds to the round.
     deeper: tuple[Stage, ...] = ()
+    # Replaces the round on a model whose loss has narrow ridges, which long steps fall off.
+    on_ridges: tuple[Stage, ...] = ()
 
-
-def spaced(rows: Tensor, count: int) -> Tensor:
-    return rows[:: max(math.ceil(len(rows) / count), 1)]
-
-
-def share_of(incumbents: Incumbents, share: float) -> int:
-    return max(math.ceil(share * incumbents.remaining), incumbents.fewest_rows)
-
-
-def every_image(incumbents: Incumbents) -> Runs:
-    yield incumbents.nearest(), None
-
-
-def every_near_class(incumbents: Incumbents) -> Runs:
-    if incumbents.task.targeted:
-        return
-    rows = incumbents.nearest()
-    rivals = incumbents.rivals(rows, SURVEYED_CLASSES)
-    place = torch.arange(len(rows), device=rows.device)[:, None]
-    rank = torch.arange(1, rivals.shape[1] + 1, device=rows.device)
-    tried = place < (len(rows) / rank).clamp(min=incumbents.fewest_rows)
-    yield rows[:, None].expand_as(rivals)[tried], rivals[tried]
-
-
-def _fell_far(incumbents: Incumbents, rows: Tensor) -> bool:
-    """An image that falls only on its place in the far half shows that the cut came too soon."""
-    near, far = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-    return bool(incumbents.broken[far[~torch.isin(far, near)]].any())
-
-
-def _worth_a_run(incumbents: Incumbents, wanted: int) -> int:
-    return min(wanted, max(incumbents.within_reach(), incumbents.fewest_rows))
-
-
-def _most_promising(incumbents: Incumbents, share: float) -> Runs:
-    wanted = share_of(incumbents, share)
-    for _ in range(MOST_REPEATS):
-        rows, aims = incumbents.most_promising(_worth_a_run(incumbents, wanted))
-        yield rows, aims
-        if _fell_far(incumbents, rows):
-            wanted = min(2 * len(rows), share_of(incumbents, 1))
-        elif min(wanted, incumbents.within_reach()) <= 2 * len(rows):
-            return
-
-
-def _while_they_fall(incumbents: Incumbents) -> Runs:
-    """Each image once, nearest first, in batches that double."""
-    order, count = incumbents.nearest(), incumbents.fewest_rows
-    while len(rows := order[:count]):
-        yield rows, None
-        if not _fell_far(incumbents, rows):
-            return
-        order, count = order[count:], 2 * count
-
-
-def _while_they_near(incumbents: Incumbents, share: float) -> Runs:
-    """The nearest images. Those that another such gain would break go on, and more may join."""
-    order = incumbents.nearest()
-    count = _worth_a_run(incumbents, share_of(incumbents, share))
-    rows, order = order[:count], order[count:]
-    for _ in range(MOST_REPEATS):
-        before = incumbents.gaps[rows]
-        yield rows, None
-        after = incumbents.gaps[rows]
-        count = 2 * len(rows) if _fell_far(incumbents, rows) else 0
-        rows, order = (
-            torch.cat([rows[(after > 0) & (2 * after < before)], order[:count]]),
-            order[count:],
-        )
-        if not len(rows):
-            return
-
-
-def _best_class_of_each(incumbents: Incumbents, share: float) -> Runs:
-    """Where few images are left, each runs twice."""
-    count = share_of(incumbents, share)
-    rows, aims = incumbents.most_promising(count)
-    first = ~(rows[:, None] == rows).tril(-1).any(1)
-    for _ in range(2 if 2 * first.sum() <= count else 1):
-        yield rows[first], None if aims is None else aims[first]
+    def round_for(self, incumbents: Incumbents) -> tuple[Stage, ...]:
+        crept = incumbents.broken_by.get(CREEP, 0)
+        later = sum(count for name, count in incumbents.broken_by.items() if name != "scout")
+        ridged = crept >= max(RIDGED_SHARE * (later + incumbents.remaining), incumbents.fewest_rows)
+        return self.on_ridges if ridged else self.round
 
 
 def restart(share: float, climb: Climb) -> Stage:
     """A stage on the most promising pairs of image and class: this share of the images left."""
-    return Stage("restarts", partial(_most_promising, share=share), climb)
-
-
-SCOUT = Stage("scout", every_image, Ascent(14, "clean", softness=0.45, step=1.5))
-# These break the easy images, and learn how near each class comes for the rest.
-OPENING = (
-    SCOUT,
-    Stage(
-        "creep", _while_they_fall, Ascent(40, "clean", softness=0.4, step=0.17, fade=1, rprop=True)
-    ),
-    Stage("scout", every_image, Ascent(24, "random", softness=0.25, noise=0.4)),
-    Stage("survey", every_near_class, Ascent(14, "random", softness=0.4)),
-)
-# Each unit of effort runs these once. They differ, so that an image that resists one meets another.
-ROUND = (
-    restart(1 / 2, Ascent(40, "random", softness=0.35, step=1.5, momentum=0, fade=1)),
-    restart(1 / 2, Ascent(30, "borrowed", softness=0.15, step=1)),
-    restart(1 / 3, Ascent(40, "random", softness=0.03, step=1.5, noise=0.3)),
-    restart(1 / 4, Ascent(70, "random", softness=0.15, step=1, noise=0.5, fade=1.5, rprop=True)),
-    restart(1 / 5, Ascent(60, "random", softness=0.6, noise=0.5, momentum=0)),
-    Stage(
-        "polish",
-        partial(_while_they_near, share=1 / 5),
-        Ascent(40, "best", softness=0.2, step=0.25, fade=1, rprop=True),
-    ),
-    Stage(
-        "polish",
-        partial(_while_they_near, share=1 / 8),
-        Ascent(30, "best", softness=0.01, step=0.2, temperature=0, exact=True, rprop=True),
-    ),
-)
-USUAL = Schedule(
-    SCOUT, OPENING, ROUND, (Stage("evolution", partial(_best_class_of_each, share=1 / 16), evolve),)
-)
+    return Stage("restarts", partial(most_promising, share=share), climb)

@@ -101,6 +101,19 @@ def test_a_weak_attack_is_no_fault_of_the_model(run):
     assert "gradient-masking" not in codes(results)
 
 
+def test_restarts_that_were_still_breaking_images_are_not_converged(run):
+    def noting(unsettled):
+        def search(task):
+            task.notes["unsettled"] = unsettled
+            return task.images
+
+        return search
+
+    results = run(suite(["going", "done"]), plugins=plugin(going=noting(3), done=noting(0)))
+    said = results.findings[results.findings["message"].str.contains("effort ran out")]
+    assert said[["attack", "code"]].to_numpy().tolist() == [["going", "not-converged"]]
+
+
 def test_a_single_step_of_pgd_is_not_many(run):
     attacks = {"fgsm": None, "pgd": {"steps": 1, "step_size": 0.02}}
     results = run(suite(attacks, data=labelled(256)))
