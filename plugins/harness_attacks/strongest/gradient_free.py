@@ -15,8 +15,9 @@ from harness_attacks.strongest.stages import FEWEST_ROWS, share_of, spaced
 # Square wins its trial if it gains this share of the margin on this many images.
 CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
 # A budget of a few pixels leaves so few choices that luck wins on some images. So its trial is
-# shorter, and must be won on this share of them, and on no fewer than this.
-SPARSE_TRIAL_QUERIES, SPARSE_GAINS_SHARE, SPARSE_FEWEST_GAINS = 100, 1 / 3, 3
+# shorter, and needs a larger gain on a share of them.
+SPARSE_TRIAL_QUERIES, SPARSE_CLEAR_GAIN = 100, 0.1
+SPARSE_GAINS_SHARE, SPARSE_FEWEST_GAINS = 1 / 3, 3
 # Fewer images than this, broken by Square, are no evidence against the gradients.
 FEWEST_TO_DOUBT = 4
 NO_GRADIENT = "no view of the model gives a gradient"
@@ -50,7 +51,8 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
         rows = torch.cat([order[:half], spaced(order[half:], half)])
         before, is_sparse = incumbents.margins[rows], task.threat.name in SPARSE_MOVES
         search(rows, SPARSE_TRIAL_QUERIES if is_sparse else SQUARE_TRIAL_QUERIES)
-        ahead = int((incumbents.margins[rows] > before + CLEAR_GAIN * before.abs()).sum())
+        clear = SPARSE_CLEAR_GAIN if is_sparse else CLEAR_GAIN
+        ahead = int((incumbents.margins[rows] > before + clear * before.abs()).sum())
         if is_sparse:
             if ahead < max(SPARSE_FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows)):
                 return []
