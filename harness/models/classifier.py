@@ -149,7 +149,7 @@ class Classifier(nn.Module):
             pixels.register_hook(_finite)
         self.cost.forward += len(images)
         if self.layer is None:
-            outputs = class_outputs(self.module(pixels), len(images))
+            outputs = class_outputs(self.module(pixels), len(images), self.classes)
             if order := self.profile.class_order:
                 outputs = outputs[:, order]
         else:

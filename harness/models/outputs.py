@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.records.errors import InputError
 
 LEAST_PROBABILITY = 1e-37
+CLASS_TYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 # A place or a name, or a path of those with dots between them. None is a bare tensor.
 Head = int | str | None
@@ -83,7 +84,8 @@ def leaves(output: Any, around: tuple[int, ...] = ()) -> Iterator[tuple[Head, An
                 yield key if rest is None else f"{key}.{rest}", leaf
 
 
-def class_outputs(output: Any, count: int) -> Tensor:
+def class_outputs(output: Any, count: int, classes: int = 0) -> Tensor:
+    """An output of one integer for each image, and nothing else, is its class among `classes`."""
     found = entry_of(output)
     rows = torch.as_tensor(found) if hasattr(found, "shape") else None
     if (
@@ -95,8 +97,21 @@ def class_outputs(output: Any, count: int) -> Tensor:
             f"expected one row of class outputs for each of {count} images, found {_form(found)}"
             + f". {_choices(output)}" * bool(entries(output))
         )
+    if found is output and rows.numel() == count and rows.dtype in CLASS_TYPES:
+        return _one_hot(rows.reshape(count).long(), classes)
     rows = (rows.dequantize() if rows.is_quantized else rows).float().reshape(count, -1)
     return torch.cat([torch.zeros_like(rows), rows], 1) if rows.shape[1] == 1 else rows
+
+
+def _one_hot(decisions: Tensor, classes: int) -> Tensor:
+    rows = decisions[:, None] == torch.arange(classes, device=decisions.device)
+    if not (known := rows.any(1)).all():
+        among = f"the data's {classes} classes count from 0" if classes else "no classes are known"
+        raise InputError(
+            f"the model returns only a class, such as {int(decisions[~known][0])}, but {among}. "
+            "Return a one-hot row for each image, or name all of the model's classes in class_names"
+        )
+    return rows.float()
 
 
 def scored_head(output: Any, stated: Head = None) -> Head:
@@ -107,7 +122,7 @@ def scored_head(output: Any, stated: Head = None) -> Head:
     return names[0] if names and asked not in names else asked
 
 
-def heads(output: Any, count: int, scored: Head = None) -> dict[Head, Tensor]:
+def heads(output: Any, count: int, scored: Head = None, classes: int = 0) -> dict[Head, Tensor]:
     """Every entry that could be the class outputs, with `scored` even if a property computes it."""
     parts = dict(leaves(output))
     if scored is not None and scored not in parts:
@@ -115,7 +130,7 @@ def heads(output: Any, count: int, scored: Head = None) -> dict[Head, Tensor]:
     found = {}
     for key, part in parts.items():
         with suppress(InputError):
-            found[key] = class_outputs(part, count)
+            found[key] = class_outputs(part if key is None else (part,), count, classes)
     return found
 
 

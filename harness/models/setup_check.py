@@ -69,6 +69,7 @@ class Case:
     screened: int
     one_at_a_time: bool
     random: bool
+    classes: int
 
     @cached_property
     def other_orders(self) -> list[tuple[Lines, Tensor]]:
@@ -199,8 +200,11 @@ def _outputs(case: Case, hypothesis: Hypothesis, rows: Tensor | slice) -> Output
     module, head = hypothesis.adapter.around(case.network), hypothesis.head
     images, size = case.images[rows], 1 if case.one_at_a_time else BATCH
 
+    def of_batch(batch: Tensor) -> Outputs:
+        return heads(module(batch.clone()), len(batch), head, case.classes)
+
     def one_draw() -> Outputs:
-        return _joined(in_batches(lambda x: heads(module(x.clone()), len(x), head), images, size))
+        return _joined(in_batches(of_batch, images, size))
 
     draws = [one_draw() for _ in range(RANDOM_MODEL_DRAWS if case.random else 1)]
     return {key: torch.stack([each[key] for each in draws]).mean(0) for key in draws[0]}

@@ -143,7 +143,9 @@ class Subject:
                 restore.enter_context(in_eval_mode(hidden))
                 held |= set(hidden.modules())
         path = next((n for n, part in module.named_modules() if part is self.model.network), "")
-        return Classifier(module, network_path=path, device=self._device)
+        # Until a pass shows them. A model that returns only a class never does.
+        profile = Profile(classes=len(self.built.class_names or ()) or self._data.classes)
+        return Classifier(module, network_path=path, device=self._device, profile=profile)
 
     def _inspected(self, module: nn.Module, contents: Contents) -> Stack:
         examples = self._examples

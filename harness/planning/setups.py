@@ -62,6 +62,7 @@ def _case(experiment: Experiment, name: str, model: Classifier) -> setup_check.C
         network=subject.model.network,
         adapter=subject.adapter,
         order=model.profile.class_order or tuple(range(experiment.classes)),
+        classes=model.classes,
         open_keys=_open_keys(subject.built),
         images=test.take(rows).to(experiment.device),
         labels=torch.tensor(test.labels[rows]),

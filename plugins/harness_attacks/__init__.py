@@ -7,6 +7,7 @@ from harness import hookimpl
 def harness_attacks() -> dict[str, str]:
     return {
         "cw": "harness_attacks.cw:cw",
+        "decision": "harness_attacks.decision.attack:decision",
         "fgsm": "harness_attacks.fgsm:fgsm",
         "lots": "harness_attacks.lots:lots",
         "min-l2": "harness_attacks.min_l2.attack:min_l2",

@@ -30,6 +30,8 @@ class Diagnosis(BaseModel):
     gradient_free_stages: tuple[str, ...] = ()
     # Why the images that are left may have met only a search without gradients.
     hampered: str | None = None
+    # What `decision` spent on each image.
+    queries_per_image: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, notes: Mapping[str, Any]) -> Self:

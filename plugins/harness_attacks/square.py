@@ -2,6 +2,8 @@
 
 import bisect
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import torch
@@ -9,13 +11,16 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
-from harness.search import Box, Region, Search
-from harness_attacks.adaptive.oracle import Oracle
-from harness_attacks.diagnosis import Diagnosis
+from harness.search import Box, Region, Search, are_probabilities
+from harness_attacks.adaptive.oracle import COMPARISON_DRAWS
+from harness_attacks.adaptive.scores import Scores
 
 # The paper halves the window's area at these points of a run of 10,000 queries.
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 FIRST_AREA = 0.8
+# Squeezed into fewer steps, the schedule spends most of them on windows too small to matter yet.
+SHORTEST_SCHEDULE = 1000
+PROBES = 16
 
 
 @attack(other_threats=True, gradient=False)
@@ -26,14 +31,20 @@ def square(
     area: Annotated[float, Field(gt=0, le=1)] = FIRST_AREA,
 ) -> Tensor:
     """Gradient-free random search over square windows. `area` is the first window's share."""
-    oracle = Oracle(task)
-    task.notes.update(Diagnosis(adaptations=oracle.adaptations).as_notes())
+    outputs = partial(task.steering(copy=False).expected, draws=COMPARISON_DRAWS)
+    scores = Scores(None, takes_log=are_probabilities(task.model.predict(task.images[:PROBES])))
     rows = torch.arange(len(task.images), device=task.images.device)
-    return random_search(task, oracle, rows, steps, area).best
+    return random_search(task, outputs, scores, rows, steps, area, SHORTEST_SCHEDULE).best
 
 
 def random_search(
-    task: Task, oracle: Oracle, rows: Tensor, steps: int, area: float = FIRST_AREA
+    task: Task,
+    outputs: Callable[[Tensor], Tensor],
+    scores: Scores,
+    rows: Tensor,
+    steps: int,
+    area: float = FIRST_AREA,
+    shortest: int = 0,
 ) -> Search:
     """Changes one window of the best point so far. A tie is accepted, so it can cross a plateau."""
     moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass)}
@@ -42,14 +53,14 @@ def random_search(
     corners = _uniform(task, steps, 4).tolist()
     region = task.region[rows]
     start = region.confine(region.clean + first(task, region.clean))
-    search = Search(task, rows, start=start, margin=oracle.scores.margin)
+    search = Search(task, rows, start=start, margin=scores.margin)
     for step in search.steps(steps):
-        share = area / 2 ** bisect.bisect_left(HALVINGS, step * 10_000 / steps)
+        share = area / 2 ** bisect.bisect_left(HALVINGS, step * 10_000 / max(steps, shortest))
         side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
         candidates = search.best.index_select(0, search.places)
         if step:
             candidates = propose(task, search.region, candidates, side, corners[step])
-        search.observe(candidates, oracle(candidates))
+        search.observe(candidates, outputs(candidates))
     return search
 
 

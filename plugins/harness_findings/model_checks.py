@@ -131,11 +131,14 @@ def _check_gradient(results: Results, model: str, probed: Arrays | None) -> Iter
         (results.summary["model"] == model) & (results.summary["status"] == "ok")
     ]
     rows = rows[rows["attack"] != WORST_CASE]
-    if share("flat") >= SUSPICIOUS_SHARE and (blind := _blind_attacks(results, model, rows)):
+    settled = _settled_by_decisions(results, model, rows)
+    unsettled = rows[~settled.groupby([rows["threat"], rows["eps"]]).transform("any")]
+    if share("flat") >= SUSPICIOUS_SHARE and (blind := _blind_attacks(results, model, unsettled)):
         message = (
             f"The outputs do not move at all under noise on {share('flat'):.0%} of the probed "
-            "images, and the attack found no scores behind them. It searches blindly then, and "
-            "its figure may be far too high. Give the model with its logits as output."
+            "images. The attack found no scores behind them, and no full search by decisions "
+            "made up for that, so its figure may be far too high. Give the model with its logits "
+            "as output, or read in run.json's notes why that search fell short."
         )
         yield from (Finding(model, name, "no-gradient", "serious", message) for name in blind)
         return
@@ -154,11 +157,23 @@ def _check_gradient(results: Results, model: str, probed: Arrays | None) -> Iter
         f"{seen}. An attack that fails for lack of a gradient proves no robustness. Rely on "
         "`strongest`, or make every step of the model differentiable."
     )
-    shielded = shields.astype(bool).groupby([rows["threat"], rows["eps"]]).transform("any")
+    shields = shields.astype(bool) | settled
+    shielded = shields.groupby([rows["threat"], rows["eps"]]).transform("any")
     exposed = rows.loc[~shielded, "attack"].unique()
     yield from (Finding(model, name, "no-gradient", "serious", message) for name in exposed)
     if not len(exposed):
         yield Finding(model, "", "no-gradient", "warning", message)
+
+
+def _settled_by_decisions(results: Results, model: str, rows: pd.DataFrame) -> "pd.Series[bool]":
+    """The rows whose attack made a full search by decisions wherever it left an image."""
+    settled = set()
+    for trial in results.record["trials"]:
+        codes = {code for notes in trial["notes"] for code in Diagnosis.of(notes).codes}
+        if trial["model"] == model and "decisions" in codes and "rough-decisions" not in codes:
+            settled.add((trial["threat"], trial["attack"], trial["eps"]))
+    keys = zip(rows["threat"], rows["attack"], rows["eps"], strict=True)
+    return pd.Series([key in settled for key in keys], rows.index, bool)
 
 
 def _blind_attacks(results: Results, model: str, rows: pd.DataFrame) -> list[str]:

@@ -1,4 +1,4 @@
-"""A plain function from a batch of images to class scores, as a module."""
+"""A plain function from a batch of images to class scores or classes, as a module."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ FEEDS = (
 )
 
 
-class OnlyLabels(InputError):
+class OnlyNames(InputError):
     pass
 
 
@@ -42,9 +42,13 @@ class Function(nn.Module):
         super().__init__()
         self.function = function
         self.feed: Feed | None = None
+        self.gives_classes = False
 
     def forward(self, images: Tensor) -> Any:
-        return self._scores(self.feed or self.choose_feed(images), images)
+        output = self._scores(self.feed or self.choose_feed(images), images)
+        if self.gives_classes and (output.float() % 1 != 0).any():
+            raise InputError("the function returned class numbers at first, and now fractions")
+        return output.long() if self.gives_classes else output
 
     @torch.enable_grad()
     def choose_feed(self, images: Tensor) -> Feed:
@@ -53,8 +57,8 @@ class Function(nn.Module):
         for feed in FEEDS:
             examples = images[:2].detach().clone().requires_grad_().clone()
             try:
-                _require_scores(self._scores(feed, examples), len(examples))
-            except (OnlyLabels, MemoryError, torch.OutOfMemoryError):
+                self.gives_classes = _are_classes(self._scores(feed, examples), len(examples))
+            except (OnlyNames, MemoryError, torch.OutOfMemoryError):
                 raise
             except Exception as error:
                 errors.append(error)
@@ -90,18 +94,16 @@ def _as_tensors(output: Any, device: torch.device) -> Any:
     )
 
 
-def _require_scores(output: Any, count: int) -> None:
+def _are_classes(output: Any, count: int) -> bool:
+    """Whether it has one whole number for each image. Otherwise it must hold scores."""
     if isinstance(output, Tensor):
-        are_labels = output.numel() == count and bool((output.float() % 1 == 0).all())
-    elif isinstance(output, tuple | np.ndarray):
-        are_labels = all(isinstance(each, str) for each in output)
-    elif isinstance(output, Mapping):
-        are_labels = False
-    else:
+        return output.numel() == count and bool((output.float() % 1 == 0).all())
+    if not isinstance(output, tuple | np.ndarray | Mapping):
         raise InputError(f"expected it to return class scores, found {type(output).__name__}")
-    if are_labels:
-        raise OnlyLabels(
-            "the function returns one class label for each image, and attacks need a score for "
-            "each class. Return the logits or probabilities from before the argmax",
+    if not isinstance(output, Mapping) and all(isinstance(each, str) for each in output):
+        raise OnlyNames(
+            "the function returns the name of a class for each image. Return the number of that "
+            "class, or a score for each class",
             option="factory",
         )
+    return False

@@ -8,7 +8,7 @@ from torch import nn
 
 import harness
 from harness.components.registry import Registry
-from toys import labelled, linear, plugin, suite
+from toys import Through, labelled, linear, plugin, suite
 
 SOLVER = {"rounds": 1, "steps": 10, "initial_weight": 10, "step_size": 0.1}
 L2 = {"norm": "l2"}
@@ -46,6 +46,13 @@ def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
     assert 0 < here.headline.robust_accuracy.item() < 0.9
     assert there.samples.robust.equals(here.samples.robust)
     assert all(each.is_cpu and each.requires_grad for each in model.parameters())
+
+
+@pytest.mark.parametrize("threat", [{}, L2])
+def test_the_search_by_decisions(on_gpu, threat):
+    model = Through(linear(), after=lambda logits: logits.argmax(1))
+    written = suite({"decision": {"queries": 200}}, model, labelled(4), eps=0.05, threat=threat)
+    assert on_gpu(written).headline.robust_accuracy.item() < 1
 
 
 class WithConstants(nn.Module):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from harness_attacks.adaptive.surrogates import Surrogate
+from harness_attacks.decision.attack import DECISION_NORMS, QUERIES, search_by_decisions
 from harness_attacks.diagnosis import Adaptation
 from harness_attacks.square import random_search
 from harness_attacks.strongest.incumbents import Incumbents
@@ -16,7 +17,9 @@ CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
 # Fewer images than this, broken by Square, are no evidence against the gradients.
 FEWEST_TO_DOUBT = 4
 NO_GRADIENT = "no view of the model gives a gradient"
-SQUARE = "square"
+SQUARE, DECISION = "square", "decision"
+# The outputs are flat if noise as large as the budget leaves them as they were on this share.
+FLAT_SHARE = 1 / 2
 
 
 class SquareStage(NamedTuple):
@@ -27,23 +30,32 @@ class SquareStage(NamedTuple):
 
 
 # A round ends with this many queries on a few images. Only if they gain do the stages below run.
-SQUARE_TRIAL_QUERIES = 300
+SQUARE_TRIAL_QUERIES = 298
 SQUARE_STAGES = (SquareStage(queries=1000, share=1), SquareStage(queries=5000, share=1 / 4))
 
 
 def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list[Adaptation]:
-    """A short trial of Square, and the full search if it shows that the gradients mislead."""
+    """With a gradient, a short trial, and the full search if that shows the gradient to mislead."""
     task, adaptations = incumbents.task, []
     if not incumbents.remaining or (has_gradient and task.model.random):
         return []
 
     def search(rows: Tensor, queries: int) -> None:
-        incumbents.take(SQUARE, rows, random_search(task, incumbents.oracle, rows, queries))
+        oracle = incumbents.oracle
+        incumbents.take(SQUARE, rows, random_search(task, oracle, oracle.scores, rows, queries))
 
+    # Where gradients mislead, so does the order that they gave: try far images too.
+    order, half = incumbents.nearest(), FEWEST_ROWS // 2
+    rows = torch.cat([order[:half], spaced(order[half:], half)])
+    can_decide = task.threat.name in DECISION_NORMS
+    if can_decide and _are_flat(incumbents, rows):
+        if has_gradient:
+            _search_by_decisions(incumbents, rows)
+            if not incumbents.broken[rows].any():
+                return []
+            order = order[~torch.isin(order, rows)]
+        return _search_by_decisions(incumbents, order)
     if has_gradient:
-        # Where gradients mislead, so does the order that they gave: try far images too.
-        order, half = incumbents.nearest(), FEWEST_ROWS // 2
-        rows = torch.cat([order[:half], spaced(order[half:], half)])
         before = incumbents.margins[rows]
         search(rows, SQUARE_TRIAL_QUERIES)
         ahead = int((incumbents.margins[rows] > before + CLEAR_GAIN * before.abs()).sum())
@@ -55,7 +67,26 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
         count = share_of(incumbents, stage.share if has_gradient else 1)
         if len(rows := incumbents.nearest()[:count]):
             search(rows, stage.queries)
+        if can_decide and not has_gradient and stage is SQUARE_STAGES[0]:
+            adaptations += _search_by_decisions(incumbents, incumbents.nearest())
     return adaptations
+
+
+def _are_flat(incumbents: Incumbents, rows: Tensor) -> bool:
+    task, region = incumbents.task, incumbents.task.region[rows]
+    noise = task.threat.random(region.clean, task.eps, task.generator)
+    shaken = region.step(region.clean, noise, task.eps)
+    still = (incumbents.oracle(shaken) == incumbents.oracle(region.clean)).all(1)
+    return bool(still.float().mean() >= FLAT_SHARE)
+
+
+def _search_by_decisions(incumbents: Incumbents, rows: Tensor) -> list[Adaptation]:
+    if not len(rows):
+        return []
+    task = incumbents.task
+    found = search_by_decisions(task[rows], QUERIES, donors=(task.images, task.labels))
+    incumbents.offer(DECISION, rows, found.images)
+    return [found.adaptation]
 
 
 def why_hampered(incumbents: Incumbents, surrogate: Surrogate | None) -> str | None:
@@ -64,7 +95,7 @@ def why_hampered(incumbents: Incumbents, surrogate: Surrogate | None) -> str | N
     if surrogate is None:
         return NO_GRADIENT
     broken = incumbents.broken_by
-    without = broken.get(SQUARE, 0)
+    without = broken.get(SQUARE, 0) + broken.get(DECISION, 0)
     if without >= max(FEWEST_TO_DOUBT, sum(broken.values()) - without - broken["clean"]):
         return "random search broke more images than the gradients did"
     return None

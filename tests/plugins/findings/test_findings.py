@@ -1,5 +1,7 @@
 """Each finding fires on its own fault, and an honest model with sound attacks gets none."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -108,15 +110,30 @@ def test_a_single_step_of_pgd_is_not_many(run):
     assert "gradient-masking" not in codes(results)
 
 
-def test_outputs_that_give_a_search_nothing_to_go_by_are_serious(run):
+@pytest.mark.parametrize(
+    ("attacks", "is_doubted"),
+    [
+        (["strongest"], False),
+        (["decision"], False),
+        ({"decision": {"queries": 100}}, True),
+        ({"square": {"steps": 50}}, True),
+    ],
+)
+def test_flat_outputs_are_serious_without_a_full_search_by_decisions(run, attacks, is_doubted):
     weights, bias = (each.detach().numpy() for each in linear().parameters())
 
     def one_hot(images):
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(decided, images).result()
+
+    def decided(images):
         scores = images.detach().flatten(1).numpy() @ weights.T + bias
         return torch.from_numpy((scores == scores.max(1, keepdims=True)).astype("float32"))
 
-    results = run(suite(["strongest"], Through(torch.nn.Identity(), one_hot), labelled(16), eps=1))
-    assert "no-gradient" in codes(results, severity="serious")
+    results = run(suite(attacks, Through(torch.nn.Identity(), one_hot), labelled(16)))
+    assert ("no-gradient" in codes(results, severity="serious")) == is_doubted
+    assert (row(results).doubted, row(results).strong) == (is_doubted, False)
+    assert "no-gradient" in codes(results)
 
 
 def test_success_must_grow_and_reach_all(run):

@@ -11,7 +11,7 @@ from torchvision import transforms
 
 import common
 import harness
-from toys import boundary_distances, labelled, linear, row, suite
+from toys import Through, boundary_distances, labelled, linear, row, suite
 
 NETWORK = linear()
 WEIGHT, BIAS = (each.detach().numpy() for each in NETWORK[1].parameters())
@@ -92,12 +92,25 @@ def test_a_network_behind_a_function_runs_in_eval_mode_and_is_left_as_it_was(run
         lambda images: NETWORK(images).argmax(1),
         lambda images: in_numpy(images).argmax(1).astype(float)[:, None],
         lambda images: in_numpy(images).argmax(1).tolist(),
-        lambda images: np.array(list("abcd"))[in_numpy(images).argmax(1)],
-        lambda images: ["cat"] * len(images),
+        lambda images: np.eye(4, dtype=int)[in_numpy(images).argmax(1)],
+        Through(NETWORK, after=lambda logits: logits.argmax(1)),
+        Through(NETWORK, after=lambda logits: logits.argmax(1, keepdim=True).byte()),
     ],
 )
-def test_labels_alone_are_refused(function):
-    with pytest.raises(harness.InputError, match="one class label for each image"):
+def test_a_class_alone_is_read_as_a_one_hot_row(function):
+    assert built(function).predict(IMAGES).equal(torch.eye(4)[LABELS])
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda images: np.array(list("abcd"))[in_numpy(images).argmax(1)], "name of a class"),
+        (lambda images: ["cat"] * len(images), "name of a class"),
+        (lambda images: NETWORK(images).argmax(1) + 1, "such as 4, but the data's 4 classes"),
+    ],
+)
+def test_what_is_no_class_number_is_refused(function, words):
+    with pytest.raises(harness.InputError, match=words):
         built(function)
 
 

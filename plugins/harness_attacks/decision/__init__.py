@@ -1,0 +1,1 @@
+"""`decision`: an attack that reads nothing but the class that the model decides on."""
