@@ -10,6 +10,7 @@ from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 from harness_attacks.strongest import stages
 from harness_attacks.strongest.gradient_free import (
+    DECISION,
     NO_GRADIENT,
     SQUARE,
     search_without_gradients,
@@ -41,7 +42,7 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
         adaptations=(*oracle.adaptations, *adaptations),
         broken_by=incumbents.broken_by,
         stage_per_image=tuple(incumbents.stage_per_image),
-        gradient_free_stages=(SQUARE,),
+        gradient_free_stages=(SQUARE, DECISION),
         hampered=why_hampered(incumbents, surrogate),
     )
     task.notes.update(diagnosis.as_notes())
