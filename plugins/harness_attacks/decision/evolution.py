@@ -17,6 +17,10 @@ CHECK_EVERY, WORTH_TRYING = 8, 1.5
 BOX_NOISE, BOX_STEP, BALL_NOISE = 2.0, 0.07, 0.5
 # Under L2 the start counts as much as this many answers.
 START_WORTH = 30
+# Values below this share of the mean energy shrink, this many times as fast as the mean forgets.
+FAINT, SHRINKAGE = 0.4, 2.5
+# The heat's range, and the queries for each cell that add 1 to it.
+COLDEST, HOTTEST, WARMING = 0.7, 1.6, 6
 FIRST_BOLDNESS = 0.5
 # A ray whose radius has grown this much over its best has lost its class.
 LOST = 1.25
@@ -35,15 +39,14 @@ def evolve(
     boldness = zeros + (1 if age else FIRST_BOLDNESS)
     walk = Walk(space, rays, gain=zeros + (0.01 if age else 0.05), lean=zeros, boldness=boldness)
     for step in walk.within(allowance, patience):
-        state, answers = walk.state, age + step * PROBES
-        spread, pace = BOX_NOISE, BOX_STEP * BOX_NOISE
+        state, answers = walk.state, age + step * PROBES + START_WORTH
+        spread, pace, scale = BOX_NOISE, BOX_STEP * BOX_NOISE, state.boldness.view(-1, 1, 1, 1)
         if not space.is_box:
             # A running mean of the answers, whose noise narrows as it becomes surer.
-            unit = space.shape.numel() ** -0.5
+            unit, scale = space.shape.numel() ** -0.5, scale * _heat(walk, grid.cells)
             spread = unit * BALL_NOISE * (1 + answers / grid.cells) ** -0.5
-            pace = unit * (answers + START_WORTH) ** -0.5
+            pace = unit * answers**-0.5
         probes, sizes = noise.draw(PROBES), noise.sizes[walk.rows]
-        scale = state.boldness.view(-1, 1, 1, 1)
         tried = grid.to_pixels((spread * scale * sizes)[:, None] * probes)
         signs = walk.crosses(tried.add_(walk.points[:, None]), state.radii).float() * 2 - 1
         lean = signs.mean(1)
@@ -54,14 +57,21 @@ def evolve(
         normals = (weights @ probes.flatten(1)).view_as(sizes) * sizes
         noise.evidence[walk.rows] += normals
         walk.points = walk.points + grid.to_pixels(pace * scale * normals)
-        _follow_the_boundary(walk, lean)
         if not space.is_box:
-            walk.points = _of_unit_length(walk)
+            walk.points = _of_unit_length(walk, _shrunk(walk, noise, scale * PROBES / answers))
+        _follow_the_boundary(walk, lean)
         if step % CHECK_EVERY == CHECK_EVERY - 1:
             noise.learn()
             near = state.radii[:, None] < WORTH_TRYING * task.eps
             walk.crosses(walk.points[:, None], torch.full_like(lean, task.eps), near)
     return walk.result()
+
+
+def _heat(walk: Walk, cells: int) -> Tensor:
+    """While many queries are left for each cell, wider noise and longer steps find better basins."""
+    queries = walk.space.queries
+    left = (queries.limit - queries.spent[walk.rows]).view(-1, 1, 1, 1) / cells
+    return (COLDEST + left / WARMING).clamp(max=HOTTEST)
 
 
 def _follow_the_boundary(walk: Walk, lean: Tensor) -> None:
@@ -77,9 +87,16 @@ def _follow_the_boundary(walk: Walk, lean: Tensor) -> None:
         walk.points = walk.points.lerp(walk.best[walk.places], 0.3 * lost.view(-1, 1, 1, 1))
 
 
-def _of_unit_length(walk: Walk) -> Tensor:
+def _shrunk(walk: Walk, noise: Noise, rate: Tensor) -> Tensor:
+    """Normals are sparse, so a small value in a cell that the model seldom heeds is mostly noise."""
+    own = walk.points.square().mean(1, keepdim=True) * walk.space.shape.numel()
+    energy = (own * noise.grid.to_pixels(noise.heed[None])).sqrt()
+    return walk.points * (1 - SHRINKAGE * rate * FAINT / (energy + FAINT))
+
+
+def _of_unit_length(walk: Walk, directions: Tensor) -> Tensor:
     """Measured within [0, 1]. What lies outside is kept: it remembers which pixels to leave."""
     task, radii = walk.space.task, walk.state.radii.view(-1, 1, 1, 1)
     clean = task.images[walk.rows]
-    lengths = task.norm.size(clean.addcmul(walk.points, radii).clamp_(0, 1) - clean)
-    return walk.points * (radii / lengths.view_as(radii).clamp(min=radii / 2))
+    lengths = task.norm.size(clean.addcmul(directions, radii).clamp_(0, 1) - clean)
+    return directions * (radii / lengths.view_as(radii).clamp(min=radii / 2))

@@ -14,7 +14,7 @@ MOST_CELLS = 2**12
 SMOOTHNESS, COLOUR = 0.8, 0.6
 # How far the noise follows what was learned of frequencies and of pixels, as powers. The share of
 # the latter that comes from an image's own answers, and not from those of all images.
-SPECTRUM_TRUST, PIXEL_TRUST, OWN_SHARE = 0.5, 0.7, 0.15
+SPECTRUM_TRUST, PIXEL_TRUST, OWN_SHARE = 0.5, 0.7, 0.1
 
 
 class Grid:
@@ -49,6 +49,8 @@ class Noise:
         # For each image, the sum of its probes, signed by their answers.
         self.evidence = images.new_zeros(len(images), *self.grid.shape)
         self.sizes = torch.ones_like(self.evidence)
+        # How much the model heeds each cell, over all images. The mean is about 1.
+        self.heed = torch.ones_like(self.evidence[0])
 
     def draw(self, count: int) -> Tensor:
         """Probes for all images to share, each after multiplying them by its `sizes`."""
@@ -61,16 +63,18 @@ class Noise:
 
     def learn(self) -> None:
         normals = _unit(self.evidence)
-        seen = normals.flatten(1).any(1).sum()
-        power = torch.fft.rfft2(_unit(normals / self.sizes), norm="ortho").abs().square().mean(1)
+        # An image that fell after a few answers has little to tell.
+        weights = self.evidence.square().mean((1, 2, 3), keepdim=True)
+        weights = weights / weights.max().clamp(min=1e-20)
+        power = torch.fft.rfft2(_unit(normals / self.sizes), norm="ortho").abs().square()
         # The 1 is the word of one more image, with a flat spectrum and equal cells.
-        self._spectrum = self._guess ** (1 - SPECTRUM_TRUST) * (power.sum(0) + 1) ** (
-            SPECTRUM_TRUST / 2
-        )
+        self._spectrum = self._guess ** (1 - SPECTRUM_TRUST) * (
+            (weights * power).sum(0).mean(0) + 1
+        ) ** (SPECTRUM_TRUST / 2)
         energy = normals.square()
-        shared = (energy.sum(0) + 1) / (seen + 1)
+        self.heed = ((weights * energy).sum(0) + 1) / (weights.sum() + 1)
         self.sizes = _unit(
-            shared.lerp(energy.mean(1, keepdim=True), OWN_SHARE) ** (PIXEL_TRUST / 2)
+            self.heed.lerp(energy.mean(1, keepdim=True), OWN_SHARE) ** (PIXEL_TRUST / 2)
         )
 
 
