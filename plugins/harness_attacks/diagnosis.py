@@ -32,6 +32,8 @@ class Diagnosis(BaseModel):
     hampered: str | None = None
     # How many images its last restarts broke, if the effort ended before they stopped doing so.
     unsettled: int = 0
+    # What `decision` spent on each image.
+    queries_per_image: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, notes: Mapping[str, Any]) -> Self:

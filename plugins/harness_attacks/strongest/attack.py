@@ -13,6 +13,7 @@ from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 from harness_attacks.strongest.glance import GLANCE, all_broken_at_a_glance, glance
 from harness_attacks.strongest.gradient_free import (
+    DECISION,
     NO_GRADIENT,
     SQUARE,
     search_without_gradients,
@@ -66,7 +67,7 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
         adaptations=(*oracle.adaptations, *adaptations),
         broken_by=incumbents.broken_by,
         stage_per_image=tuple(incumbents.stage_per_image),
-        gradient_free_stages=(SQUARE,),
+        gradient_free_stages=(SQUARE, DECISION),
         unsettled=unsettled if incumbents.remaining else 0,
         hampered=why_hampered(incumbents, surrogate),
     )
