@@ -13,12 +13,14 @@ from harness_attacks.square import random_search
 from harness_attacks.strongest.incumbents import Incumbents
 from harness_attacks.strongest.selections import share_of, spaced
 
-# Square wins its trial if it gains this share of the margin on this many images.
+# A round ends with this many queries on a few images, and more if Square keeps up with gradients.
+TRIAL_QUERIES, LONGER_TRIAL_QUERIES = 100, 300
+# It keeps up if it comes this share of the way that they came, on this share of the images.
+KEEPING_UP, KEEPING_UP_IMAGES = 0.7, 1 / 4
+# It wins the trial if it gains this share of the margin on this many images.
 CLEAR_GAIN, FEWEST_GAINS = 0.01, 2
-# A budget of a few pixels leaves so few choices that luck wins on some images. So its trial is
-# shorter, and needs a larger gain on a share of them.
-SPARSE_TRIAL_QUERIES, SPARSE_CLEAR_GAIN = 100, 0.1
-SPARSE_GAINS_SHARE, SPARSE_FEWEST_GAINS = 1 / 3, 3
+# A budget of a few pixels leaves so few choices that luck wins on some images.
+SPARSE_CLEAR_GAIN, SPARSE_GAINS_SHARE, SPARSE_FEWEST_GAINS = 0.1, 1 / 3, 3
 # Fewer images than this, broken by Square, are no evidence against the gradients.
 FEWEST_TO_DOUBT = 4
 NO_GRADIENT = "no view of the model gives a gradient"
@@ -34,8 +36,6 @@ class SquareStage(NamedTuple):
     share: float
 
 
-# A round ends with this many queries on a few images. Only if they gain do the stages below run.
-SQUARE_TRIAL_QUERIES = 298
 SQUARE_STAGES = (SquareStage(queries=1000, share=1), SquareStage(queries=5000, share=1 / 4))
 
 
@@ -44,10 +44,6 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
     task, adaptations = incumbents.task, []
     if not incumbents.remaining or (has_gradient and task.model.random):
         return []
-
-    def search(rows: Tensor, queries: int) -> None:
-        oracle = incumbents.oracle
-        incumbents.take(SQUARE, rows, random_search(task, oracle, oracle.scores, rows, queries))
 
     # Where gradients mislead, so does the order that they gave: try far images too.
     order, half = incumbents.nearest(), incumbents.fewest_rows // 2
@@ -61,24 +57,48 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
             order = order[~torch.isin(order, rows)]
         return _search_by_decisions(incumbents, order)
     if has_gradient:
-        before, is_sparse = incumbents.margins[rows], task.threat.name in SPARSE_MOVES
-        search(rows, SPARSE_TRIAL_QUERIES if is_sparse else SQUARE_TRIAL_QUERIES)
-        clear = SPARSE_CLEAR_GAIN if is_sparse else CLEAR_GAIN
-        ahead = int((incumbents.margins[rows] > before + clear * before.abs()).sum())
-        if is_sparse:
-            if ahead < max(SPARSE_FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows)):
-                return []
-        elif ahead < FEWEST_GAINS and not incumbents.broken[rows].any():
+        if not (why := _how_square_wins(incumbents, rows)):
             return []
-        why = f"a short Square search beat the gradients on {ahead} of {len(rows)} images"
         adaptations.append(Adaptation(code="full-square", why=why))
     for stage in SQUARE_STAGES:
         count = share_of(incumbents, stage.share if has_gradient else 1)
         if len(rows := incumbents.nearest()[:count]):
-            search(rows, stage.queries)
+            _square(incumbents, rows, stage.queries)
         if can_decide and not has_gradient and stage is SQUARE_STAGES[0]:
             adaptations += _search_by_decisions(incumbents, incumbents.nearest())
     return adaptations
+
+
+def _square(incumbents: Incumbents, rows: Tensor, queries: int) -> Tensor:
+    """Gives the margins that it reached."""
+    oracle = incumbents.oracle
+    search = random_search(incumbents.task, oracle, oracle.scores, rows, queries)
+    incumbents.take(SQUARE, rows, search)
+    return search.best_scores
+
+
+def _how_square_wins(incumbents: Incumbents, rows: Tensor) -> str | None:
+    """A short trial against what the gradients have reached."""
+    task, oracle, before = incumbents.task, incumbents.oracle, incumbents.margins[rows]
+    clean = oracle.scores.margin(task.criterion[rows], oracle(task.images[rows]))
+
+    def ahead(by: float) -> int:
+        return int((incumbents.margins[rows] > before + by * before.abs()).sum())
+
+    keeps_up = _square(incumbents, rows, TRIAL_QUERIES) >= clean.lerp(before, KEEPING_UP)
+    if task.threat.name in SPARSE_MOVES:
+        gains = ahead(SPARSE_CLEAR_GAIN)
+        wins = gains >= max(SPARSE_FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows))
+    else:
+        if keeps_up.float().mean() >= KEEPING_UP_IMAGES:
+            _square(incumbents, rows, LONGER_TRIAL_QUERIES)
+        gains = ahead(CLEAR_GAIN)
+        wins = gains >= FEWEST_GAINS or bool(incumbents.broken[rows].any())
+    return (
+        f"a short Square search beat the gradients on {gains} of {len(rows)} images"
+        if wins
+        else None
+    )
 
 
 def _are_flat(incumbents: Incumbents, rows: Tensor) -> bool:
