@@ -6,7 +6,9 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 # The adaptations that found scores behind the model's output.
-LOOKS_INSIDE = frozenset({"bridge", "hidden-logits", "saturated", "straight-through", "transfer"})
+LOOKS_INSIDE = frozenset(
+    {"bridge", "hidden-logits", "rebuilt", "saturated", "straight-through", "transfer", "vote"}
+)
 # Those that show that the model's own gradient would not do.
 DETOURS = LOOKS_INSIDE | {"probabilities", "random"}
 
@@ -47,11 +49,11 @@ class Diagnosis(BaseModel):
 
     @property
     def used_own_gradient(self) -> bool:
-        return "own-gradient" in self.codes
+        return bool({"own-gradient", "partly-blocked"} & self.codes)
 
     @property
     def looked_inside(self) -> bool:
-        return bool(self.codes & LOOKS_INSIDE)
+        return bool(self.codes & LOOKS_INSIDE) and "partly-blocked" not in self.codes
 
     @property
     def made_a_detour(self) -> bool:

@@ -1,15 +1,18 @@
-"""ONNX files, run by ONNX Runtime on the CPU."""
+"""ONNX files, run by ONNX Runtime on the CPU, with gradients from a conversion to torch."""
 
 import tempfile
+import warnings
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from harness import Data, ExistingPath, InputError, Model, require, unknown
-from harness_imported.arrays import Layout, WithoutGradient, as_rows, flattened
+from harness import Data, ExistingPath, InputError, Model, describe, require, unknown
+from harness_attacks.api import CaptureError, differentiable, is_capturing
+from harness_imported.arrays import Layout, as_rows, flattened
 from harness_imported.loading import loading
 from harness_imported.shapes import in_accepted_batches, require_shape
 from harness_models.api import Normalization, normalizer
@@ -20,6 +23,7 @@ FLOATS = {
     "tensor(float16)": torch.float16,
 }
 BYTES = "tensor(uint8)"
+PROBES = 10
 
 
 def onnx_model(
@@ -36,21 +40,54 @@ def onnx_model(
     if len(inputs) != 1 or inputs[0].type not in (*FLOATS, BYTES):
         found = ", ".join(f"{each.name}: {each.type}" for each in inputs)
         raise InputError(f"expected one input of floats or bytes, found {found}", option="path")
-    name, element, scores = inputs[0].name, inputs[0].type, _scores_name(file.session, output)
-    batch, *image_shape = inputs[0].shape or [None] * 4
-    fixed = batch if isinstance(batch, int) else None
+    network = OnnxNetwork(file, _scores_name(file.session, output), layout)
+    return Model(network, normalizer(normalize, data), scale=network.white)
 
-    def one_batch(images: Tensor) -> Tensor:
-        fed = images.round().byte() if element == BYTES else images.to(FLOATS[element])
-        return as_rows(file.session.run([scores], {name: fed.numpy()})[0])
 
-    def outputs(images: Tensor) -> Tensor:
-        arranged = _arranged(images, image_shape, layout)
-        require_shape(arranged.shape[1:], image_shape)
-        return in_accepted_batches(one_batch, arranged, fixed or 1, fixed)
+class OnnxNetwork(nn.Module):
+    """ONNX Runtime gives every value. A converted copy that agrees with it gives the gradient."""
 
-    white = 255 if element == BYTES else 1
-    return Model(WithoutGradient(outputs), normalizer(normalize, data), scale=white)
+    def __init__(self, file: "Opened", scores: str, layout: Layout | None) -> None:
+        super().__init__()
+        self.file, self.scores, self.layout = file, scores, layout
+        (given,) = file.session.get_inputs()
+        self.input, self.element = given.name, given.type
+        batch, *self.image_shape = given.shape or [None] * 4
+        self.batch = batch if isinstance(batch, int) else None
+        self.white = 255 if self.element == BYTES else 1
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = images.cpu()
+        if is_capturing():
+            return self._outputs(self.file.in_torch(self.scores), pixels).to(images.device)
+        outputs = self._outputs(self._in_runtime, pixels.detach())
+        if pixels.requires_grad and torch.is_grad_enabled() and (twin := self._twin(pixels)):
+            similar = twin(pixels)
+            outputs = outputs + (similar - similar.detach()).nan_to_num(0)
+        return outputs.to(images.device)
+
+    def _outputs(self, run: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        def one_batch(batch: Tensor) -> Tensor:
+            fed = batch.round().byte() if self.element == BYTES else batch.to(FLOATS[self.element])
+            return run(fed).float().reshape(len(batch), -1)
+
+        arranged = _arranged(images, self.image_shape, self.layout)
+        require_shape(arranged.shape[1:], self.image_shape)
+        return in_accepted_batches(one_batch, arranged, self.batch or 1, self.batch)
+
+    def _in_runtime(self, batch: Tensor) -> Tensor:
+        return as_rows(self.file.session.run([self.scores], {self.input: batch.numpy()})[0])
+
+    def _twin(self, images: Tensor) -> nn.Module | None:
+        """It is checked on noise, so that it is the same in every process."""
+        if (shape := images.shape[1:]) not in self.file.twins:
+            noise = torch.rand(PROBES, *shape, generator=torch.Generator().manual_seed(0))
+            try:
+                self.file.twins[shape] = differentiable(self.forward, self.white * noise)
+            except CaptureError as error:
+                self.file.twins[shape] = None
+                warnings.warn(f"{self.file.name} has no gradient: {error}", stacklevel=1)
+        return self.file.twins[shape]
 
 
 class Opened:
@@ -70,16 +107,38 @@ class Opened:
         # Weights may lie beside the graph, in files that it names.
         beside = (each for each in sorted(path.parent.iterdir()) if each.is_file())
         files = {each.name: each.read_bytes() for each in beside if bytes(Path(each.name)) in graph}
-        self._saved = path.name, files | {path.name: graph}
+        self.name, self._files = path.name, files | {path.name: graph}
+        # Made when they are first needed: by the shape of the images, and by output.
+        self.twins: dict[torch.Size, nn.Module | None] = {}
+        self._converted: dict[str, nn.Module | str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, self._saved
+        return _reopened, (self.name, self._files)
+
+    def in_torch(self, output: str) -> nn.Module:
+        if output not in self._converted:
+            try:
+                require("onnx2pytorch", "onnx2pytorch>=0.6")
+                from harness_imported.onnx_conversion import converted
+
+                with _folder_of(self._files) as folder:
+                    self._converted[output] = converted(Path(folder, self.name), output)
+            except Exception as error:
+                self._converted[output] = describe(error).strip().partition("\n")[0]
+        if isinstance(found := self._converted[output], str):
+            raise CaptureError(f"it cannot be converted to torch: {found}")
+        return found
 
 
-def _reopened(name: str, files: dict[str, bytes]) -> Opened:
+def _folder_of(files: dict[str, bytes]) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="harness-")
     for each, content in files.items():
         Path(folder.name, each).write_bytes(content)
+    return folder
+
+
+def _reopened(name: str, files: dict[str, bytes]) -> Opened:
+    folder = _folder_of(files)
     opened = Opened(Path(folder.name, name))
     weakref.finalize(opened, folder.cleanup)
     return opened

@@ -5,8 +5,10 @@ from torch import Tensor
 
 from harness import Task
 from harness.search import Steering
+from harness_attacks.adaptive.rebuilt import Rebuilt, rebuild
 from harness_attacks.adaptive.relaxed import Relaxation, relaxed, widen_if_faithful
 from harness_attacks.adaptive.scores import Scores
+from harness_attacks.capture.graph import CaptureError
 from harness_attacks.diagnosis import Adaptation
 
 PROBE_IMAGES = 16
@@ -15,23 +17,34 @@ COMPARISON_DRAWS = 16
 
 
 class Oracle:
-    """Measures candidates on the model in float32. `scores` reads its outputs."""
+    """Measures candidates on the model in float32. `scores` reads its outputs.
+
+    Where only the `rebuilt` model reaches the scores behind the output, they are measured on that.
+    """
 
     def __init__(self, task: Task) -> None:
         self.probes = _probes(task)
-        self.scores = Scores.of(task.model, self.probes)
+        model, reasons = task.model, {}
+        self.scores = self.own_scores = Scores.of(model, self.probes)
+        if tap := self.scores.tap:
+            reasons["hidden-logits"] = (
+                f"an earlier result of `{tap[0].__name__}` already orders the classes, undistorted"
+            )
+        self.rebuilt: Rebuilt | None = None
+        try:
+            # The last probe is no clean image, on which rounding or a clamp may have no effect.
+            tapped = relaxed(model, Relaxation(tap=tap)) if tap else model
+            self.rebuilt = rebuild(tapped, self.probes.flip(0))
+        except CaptureError as error:
+            reasons["not-rebuilt"] = f"the model could not be rebuilt with a gradient: {error}"
+        if self.rebuilt and (found := self.rebuilt.other_scores):
+            model, self.scores, reasons = self.rebuilt.model, self.rebuilt.scores, reasons | found
         relaxation = Relaxation(tap=self.scores.tap)
-        view = relaxed(task.model, relaxation)
+        view = relaxed(model, relaxation)
         widen_if_faithful(view, relaxation, self.probes)
         relaxation.widens &= relaxation.saturated
-        model = view if relaxation.tap or relaxation.widens else task.model
+        model = view if relaxation.tap or relaxation.widens else model
         self.steering = Steering(model, self.probes, bfloat16=False)
-        reasons = {}
-        if self.scores.tap:
-            name = self.scores.tap[0].__name__
-            reasons["hidden-logits"] = (
-                f"an earlier result of `{name}` already orders the classes, undistorted"
-            )
         if self.scores.takes_log:
             reasons["probabilities"] = "the scores are probabilities: took their log"
         if relaxation.widens:

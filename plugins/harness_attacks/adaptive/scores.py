@@ -1,6 +1,8 @@
 """Finds scores worth climbing behind a model's output, which may be squashed or clipped."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +19,8 @@ from harness_attacks.adaptive.relaxed import Call, Relaxation, relaxed
 
 LAST_CANDIDATES = 16
 
+Place = TypeVar("Place")
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -27,37 +31,11 @@ class Scores:
 
     @classmethod
     def of(cls, model: Classifier, probes: Tensor) -> "Scores":
-        """The earliest tensor of a pass that decides the order of the classes.
+        def outputs_under(watcher: Callable[[Call, Tensor], Tensor]) -> Tensor:
+            return relaxed(model.in_own_order(), Relaxation(watcher=watcher)).outputs(probes)
 
-        Each candidate is put to the test: its columns are rotated in mid-pass, and the output
-        must follow. One member of an ensemble, or logits before added noise, would fail.
-        """
-        seen: dict[Call, Tensor] = {}
-
-        def remember(call: Call, result: Tensor) -> Tensor:
-            seen[call] = result.clone()
-            return result
-
-        def outputs_under(relaxation: Relaxation) -> Tensor:
-            with seeded(0), torch.no_grad():
-                return relaxed(model.in_own_order(), relaxation).outputs(probes)
-
-        def decides(candidate: Call) -> bool:
-            rotated = seen[candidate].roll(1, 1)
-            swap = Relaxation(
-                watcher=lambda call, old: rotated.clone() if call == candidate else old
-            )
-            try:
-                return _follows(outputs_under(swap), rotated)
-            except Exception:  # The tensor was something else that happens to have this shape.
-                return False
-
-        outputs = outputs_under(Relaxation(watcher=remember))
-        candidates = [call for call, values in seen.items() if _follows(outputs, values)]
-        tap = next(filter(decides, candidates[-LAST_CANDIDATES:]), None)
-        if tap and not seen[tap].equal(outputs):
-            return cls(tap, are_probabilities(seen[tap]))
-        return cls(None, are_probabilities(outputs))
+        tap, scores = earliest_deciding(outputs_under)
+        return cls(tap, are_probabilities(scores))
 
     def __call__(self, outputs: Tensor) -> Tensor:
         scores = logits_of_probabilities(outputs) if self.takes_log else outputs
@@ -66,6 +44,39 @@ class Scores:
     def margin(self, criterion: Criterion, outputs: Tensor) -> Tensor:
         """Positive once the attack has won. A NaN output is neither the label nor the target."""
         return criterion.margin(self(outputs)).nan_to_num(-criterion.direction * HUGE)
+
+
+def earliest_deciding(
+    outputs_under: Callable[[Callable[[Place, Tensor], Tensor]], Tensor],
+) -> tuple[Place | None, Tensor]:
+    """Where in a pass the order of the classes is decided, unless at the output, and those scores.
+
+    The watcher that `outputs_under` is given sees each tensor that has one column per class. Each
+    candidate is put to the test: its columns are rotated in mid-pass, and the output must follow.
+    One member of an ensemble, or logits before added noise, would fail.
+    """
+    seen: dict[Place, Tensor] = {}
+
+    def remember(place: Place, result: Tensor) -> Tensor:
+        seen[place] = result.clone()
+        return result
+
+    def run(watcher: Callable[[Place, Tensor], Tensor]) -> Tensor:
+        with seeded(0), torch.no_grad():
+            return outputs_under(watcher)
+
+    def decides(candidate: Place) -> bool:
+        rotated = seen[candidate].roll(1, 1)
+        try:
+            outputs = run(lambda place, old: rotated.clone() if place == candidate else old)
+        except Exception:  # The tensor was something else that happens to have this shape.
+            return False
+        return _follows(outputs, rotated)
+
+    outputs = run(remember)
+    candidates = [place for place, values in seen.items() if _follows(outputs, values)]
+    tap = next(filter(decides, candidates[-LAST_CANDIDATES:]), None)
+    return (tap, seen[tap]) if tap and not seen[tap].equal(outputs) else (None, outputs)
 
 
 def _follows(outputs: Tensor, scores: Tensor) -> bool:

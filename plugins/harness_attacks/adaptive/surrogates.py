@@ -1,7 +1,7 @@
 """Surrogates: the views of a model that can give a search its gradients, and which ones work."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -18,13 +18,13 @@ from harness_attacks.adaptive.relaxed import (
     widen_if_faithful,
 )
 from harness_attacks.adaptive.scores import Scores
-from harness_attacks.adaptive.scripted import blurred_script
 from harness_attacks.diagnosis import Adaptation
 
 PROBE_SOFTNESS = 0.3
 # Gradients whose signs agree on more than this share of the pixels would steer alike.
 ALIKE = 0.99
 ROUTES = {
+    "rebuilt": "the gradient comes from a model rebuilt from the operators that this one runs",
     "own-gradient": "the model's own gradient reaches the pixels",
     "bridge": "the gradient skips from the first weighted layer to the pixels, past a step that "
     "blocks or distorts it",
@@ -42,6 +42,8 @@ class Surrogate:
     scores: Scores
     probes: Tensor
     task: Task
+    # What was done for its gradient before the relaxation, by adaptation code.
+    slopes: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def fast(self) -> Steering:
@@ -63,14 +65,10 @@ class Surrogate:
     def softened(self, softness: float) -> AbstractContextManager[None]:
         """Sets the blur for the gradients that are taken in this context."""
         self.relaxation.softness = softness
-        return blurred_script(self.relaxation) if softness and self._scripted else nullcontext()
-
-    @cached_property
-    def _scripted(self) -> bool:
-        return any(isinstance(part, torch.jit.ScriptModule) for part in self.model.modules())
+        return nullcontext()
 
     def adaptations(self, how_chosen: str) -> list[Adaptation]:
-        reasons = {self.route: ROUTES[self.route] + how_chosen}
+        reasons = {self.route: ROUTES[self.route] + how_chosen, **self.slopes}
         changed = self.relaxation.changed if self.relaxation.widens else set()
         if names := ", ".join(sorted(changed & {*STAIRCASES.values(), "sign"})):
             reasons["straight-through"] = f"{names} has no slope: gave it one"
@@ -94,16 +92,19 @@ class Surrogate:
 
 def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
     """The views that give a gradient, without those that repeat an earlier one's."""
-    scores, probes = oracle.scores, oracle.probes
-    views = {"own-gradient": task.model, "bridge": task.model}
-    if task.model.undefended:
-        views["transfer"] = task.model.undefended
+    views = {"own-gradient": (task.model, oracle.own_scores), "bridge": (task.model, oracle.own_scores)}
+    probes, rebuilt = oracle.probes, oracle.rebuilt
+    if rebuilt:
+        views = {"rebuilt": (rebuilt.model, rebuilt.scores), **views}
+    if undefended := task.model.undefended:
+        views["transfer"] = undefended, Scores.of(undefended, probes)
     surrogates: list[Surrogate] = []
     gradients: list[Tensor] = []
-    for route, model in views.items():
-        found = scores if model is task.model else Scores.of(model, probes)
-        relaxation = Relaxation(bridges=route == "bridge", tap=found.tap)
-        surrogate = Surrogate(route, relaxed(model, relaxation), relaxation, found, probes, task)
+    for route, (model, scores) in views.items():
+        relaxation = Relaxation(bridges=route == "bridge", tap=scores.tap)
+        slopes = rebuilt.slopes if rebuilt and route == "rebuilt" else {}
+        view = relaxed(model, relaxation)
+        surrogate = Surrogate(route, view, relaxation, scores, probes, task, slopes)
         widen_if_faithful(surrogate.model, relaxation, probes)
         try:
             gradient = surrogate.probe()
@@ -115,7 +116,8 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
             relaxation.widens = False
             gradient = surrogate.probe()
         if gradient is not None and not any(_alike(gradient, other) for other in gradients):
-            surrogates.append(surrogate)
+            # A rebuilt model has all of the model's own gradient, and more.
+            surrogates += [] if route == "own-gradient" and gradients else [surrogate]
             gradients.append(gradient)
     return surrogates
 

@@ -1,5 +1,6 @@
 """Class scores whose gradient says where the boundary is, whatever the model outputs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,9 @@ from torch import Tensor
 
 from harness.search import Classifier, logits_of_probabilities
 from harness_attacks.adaptive import scores as adaptive
+from harness_attacks.adaptive.rebuilt import rebuild
 from harness_attacks.adaptive.relaxed import Relaxation, relaxed
+from harness_attacks.capture.graph import CaptureError
 from harness_ecoc.api import Logits
 
 # The width of tanh, in typical bit logits. Any narrower, and too few bits have a gradient.
@@ -32,6 +35,10 @@ class Scores:
             return cls(logits, typical_bit=float(bits.square().mean().sqrt()))
         hidden = adaptive.Scores.of(model, probes)
         view = relaxed(model, Relaxation(tap=hidden.tap)) if hidden.tap else model
+        with suppress(CaptureError):
+            # A blend, since rounding or a clamp may have no effect on a clean image.
+            if rebuilt := rebuild(view, torch.cat([0.99 * probes.mean(0, keepdim=True), probes])):
+                view, hidden = rebuilt.model, rebuilt.scores
         return cls(Logits(view, None), hidden.takes_log)
 
     def __call__(self, outputs: Tensor, softness: float = 0.0) -> Tensor:
