@@ -32,9 +32,7 @@ class Oracle:
             )
         self.rebuilt: Rebuilt | None = None
         try:
-            # The last probe is no clean image, on which rounding or a clamp may have no effect.
-            tapped = relaxed(model, Relaxation(tap=tap)) if tap else model
-            self.rebuilt = rebuild(tapped, self.probes.flip(0))
+            self.rebuilt = rebuild(model, self.scores, self.probes.flip(0))
         except CaptureError as error:
             reasons["not-rebuilt"] = f"the model could not be rebuilt with a gradient: {error}"
         if self.rebuilt and (found := self.rebuilt.other_scores):

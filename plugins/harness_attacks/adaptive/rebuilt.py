@@ -1,7 +1,7 @@
 """A differentiable model, rebuilt from the operators that another one runs, and checked against it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +11,7 @@ from harness import describe
 from harness.search import Classifier, are_probabilities, gradient_if_any, seeded
 from harness_attacks.adaptive import layers, votes
 from harness_attacks.adaptive.derivatives import Derivatives, straight_through
+from harness_attacks.adaptive.relaxed import Relaxation, relaxed
 from harness_attacks.adaptive.scores import Scores, earliest_deciding
 from harness_attacks.adaptive.stand_ins import StandIns
 from harness_attacks.capture.graph import CaptureError, Graph, Node
@@ -161,11 +162,14 @@ class _Builder:
             return forward(images)
 
 
-def rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
+def rebuild(model: Classifier, scores: Scores, probes: Tensor) -> Rebuilt | None:
     """None for a model that hides nothing. Raises `CaptureError` if none would be faithful.
 
-    The rules go by the values that the first probe gives.
+    The rules go by the first probe, so it should be no clean image, which rounding leaves alone.
     """
+    if scores.tap:  # What follows the tap then need not be captured.
+        with suppress(CaptureError), _failures_explained():
+            return _rebuild(relaxed(model, Relaxation(tap=scores.tap)), probes)
     with _failures_explained():
         return _rebuild(model, probes)
 

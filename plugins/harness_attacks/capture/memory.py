@@ -25,7 +25,7 @@ class Memory:
         self.nodes: list[Node] = []
         self._blocks: dict[int, _Block] = {}
         # So that no other tensor can take an address.
-        self._held: list[Tensor] = []
+        self._held: list[torch.UntypedStorage] = []
 
     def add(self, op: Any, *args: Any, value: Tensor, **fields: Any) -> Node:
         self.nodes.append(Node(op, args, value, **fields))
@@ -40,12 +40,12 @@ class Memory:
         if not (block := self._blocks.get(address(tensor))) or not tensor.numel():
             return None
         if (layout := _layout(tensor)) not in block.views:
-            block.views[layout] = self.derive(aten.take.default, self._flat(block), _places(tensor))
+            block.views[layout] = self._taken(self._flat(block), _places(tensor))
         return block.views[layout]
 
     def bind(self, tensor: Tensor, node: Node) -> None:
         """For a new tensor, or a new view of a known one."""
-        self._held.append(tensor)
+        self._held.append(tensor.untyped_storage())
         block = self._blocks.setdefault(address(tensor), _Block(tensor, node))
         block.views[_layout(tensor)] = node
 
@@ -67,10 +67,13 @@ class Memory:
 
     def _flat(self, block: _Block) -> Node:
         """The content in the order of the memory."""
+        flat = self.derive(aten.reshape.default, block.content, [block.whole.numel()])
         if block.whole.is_contiguous():
-            return self.derive(aten.reshape.default, block.content, [block.whole.numel()])
-        order = _places(block.whole).flatten().argsort()
-        return self.derive(aten.take.default, block.content, order)
+            return flat
+        return self._taken(flat, _places(block.whole).flatten().argsort())
+
+    def _taken(self, flat: Node, places: Tensor) -> Node:
+        return self.derive(aten.index.Tensor, flat, [places])
 
 
 def address(tensor: Tensor) -> int:

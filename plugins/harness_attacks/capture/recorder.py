@@ -198,9 +198,9 @@ def _recorded(
 
 def _piece(nodes: list[Node]) -> int:
     """The size up to which a model that splits its batch fills the pieces, or 0 if it does not."""
-    split = next((each for each in nodes if each.name == "split" and not each.named["dim"]), None)
-    joined = next((each for each in nodes if each.name == "cat"), None)
-    return int(min(split.args[1], len(joined.value))) if split and joined else 0
+    splits = (each for each in nodes if each.name == "split" and not each.named["dim"])
+    joined = (len(each.value) for each in nodes if each.name == "cat")
+    return next(joined, 0) if any(splits) else 0
 
 
 def _pure(op: Any) -> Any:

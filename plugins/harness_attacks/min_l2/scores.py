@@ -36,8 +36,8 @@ class Scores:
         hidden = adaptive.Scores.of(model, probes)
         view = relaxed(model, Relaxation(tap=hidden.tap)) if hidden.tap else model
         with suppress(CaptureError):
-            # A blend, since rounding or a clamp may have no effect on a clean image.
-            if rebuilt := rebuild(view, torch.cat([0.99 * probes.mean(0, keepdim=True), probes])):
+            blend = 0.99 * probes.mean(0, keepdim=True)
+            if rebuilt := rebuild(model, hidden, torch.cat([blend, probes])):
                 view, hidden = rebuilt.model, rebuilt.scores
         return cls(Logits(view, None), hidden.takes_log)
 
