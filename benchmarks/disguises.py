@@ -15,23 +15,39 @@ from pathlib import Path
 
 import torch
 
-from common import show, timed
+from common import CHECKPOINTS, data_entry, load, model_entry, show, timed
 from harness import Task
 from harness.search import NORMS, Classifier
 from harness_attacks.min_l2.attack import min_l2
 from harness_attacks.pgd import pgd
-from strongest import prepared, robust, run_strongest
+from strongest import robust, run_strongest
 from wrappings import WRAPPINGS, Calling, as_onnx, voting
 
 BUDGETS = {
+    "mnist-plain": 38 / 255,
     "mnist-cnn-a": 64 / 255,
     "mnist-certified": 38 / 255,
     "mnist-trades": 82 / 255,
     "cifar10-resnet2b-robust": 2 / 255,
     "cifar10-resnet20": 1 / 255,
 }
-VOTERS = ("mnist-cnn-a", "mnist-certified", "mnist-trades")
-VOTE_BUDGET, L2_BUDGET = 64 / 255, 1.5
+VOTERS = ("mnist-plain", "mnist-cnn-a", "mnist-certified")
+VOTE_BUDGET, L2_BUDGET = 51 / 255, 1.5
+PLAIN = {"use": "cnn", "width": 8, "train": {"epochs": 1}}
+# The images before these calibrate the quantised models.
+FIRST_IMAGE = 500
+
+
+def prepared(name, samples):
+    """The network, the images to attack, their labels, and other images."""
+    suite = {
+        "data": data_entry(name, FIRST_IMAGE + samples),
+        "models": {name: model_entry(name) if name in CHECKPOINTS else PLAIN},
+        "threats": {"unused": {"norm": "linf", "eps": [0.1]}},
+    }
+    models, images, labels = load(suite)
+    network = models[name].module.requires_grad_(False)
+    return network, images[FIRST_IMAGE:], labels[FIRST_IMAGE:], images[:FIRST_IMAGE]
 
 
 def attacked(module, case):
@@ -79,7 +95,7 @@ def other_attacks(network, case, calibration, folder):
 def unlike_members(samples):
     """No plain network decides as this vote does. The peers are attacks on means of members."""
     members = [prepared(name, samples) for name in VOTERS]
-    networks, case = [each[0] for each in members], (*members[0][1:], "linf", VOTE_BUDGET)
+    networks, case = [each[0] for each in members], (*members[0][1:3], "linf", VOTE_BUDGET)
     vote = voting(networks)
     _, left, seconds = attacked(vote, case)
     yield {"attacked": "the vote", "robust": int(left.sum()), "s": seconds}
@@ -103,12 +119,11 @@ def main():
         parser.error(f"unknown models {sorted(unknown)}; expected some of {[*BUDGETS, 'vote']}")
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", FutureWarning)
-    for name in arguments.models or ["mnist-cnn-a", "cifar10-resnet2b-robust", "vote"]:
+    for name in arguments.models or ["mnist-plain", "cifar10-resnet2b-robust", "vote"]:
         if name == "vote":
             show(f"a vote of {', '.join(VOTERS)}", list(unlike_members(arguments.samples)))
             continue
-        network, images, labels = prepared(name, 2 * arguments.samples)
-        (images, calibration), labels = images.chunk(2), labels.chunk(2)[0]
+        network, images, labels, calibration = prepared(name, arguments.samples)
         case = images, labels, "linf", BUDGETS[name]
         title = f"{name}, L∞ {255 * BUDGETS[name]:.0f}/255, of {len(images)}"
         with tempfile.TemporaryDirectory() as folder:

@@ -142,10 +142,9 @@ def as_onnx(network, images, folder, int8=None, dynamo=False, batch=None):
     if int8 == "dynamic":
         quantization.quantize_dynamic(path, small, weight_type=quantization.QuantType.QUInt8)
     elif int8:
-        # Seven-bit weights, or the sums overflow on processors without VNNI.
-        options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
-        form = quantization.QuantFormat[int8]
-        quantization.quantize_static(path, small, Batches(), form, per_channel=True, **options)
+        options = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
+        form, options = quantization.QuantFormat[int8], {} if int8 == "QDQ" else options
+        quantization.quantize_static(path, small, Batches(), form, **options)
     return onnx_model(None, path=small if int8 else path).network
 
 
@@ -199,7 +198,9 @@ WRAPPINGS = {
     "TorchScript, sharp softmax": filed(scripted, after=sharp_softmax),
     "TorchScript, rounding": filed(scripted, before=rounded),
     "export, sharp softmax": filed(exported, after=sharp_softmax),
-    "export of batch 1, both": filed(lambda *a: exported(*a, 1), before=rounded, after=sharp_softmax),
+    "export of batch 1, both": filed(
+        lambda *a: exported(*a, 1), before=rounded, after=sharp_softmax
+    ),
     "quantised": lambda network, images, _: quantised(network, images),
     "quantised dynamically": lambda network, images, _: quantised(network, images, dynamic=True),
     "ONNX": onnx_file(),

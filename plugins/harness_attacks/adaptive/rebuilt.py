@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from harness import describe
 from harness.search import Classifier, are_probabilities, gradient_if_any, seeded
-from harness_attacks.adaptive import layers, votes
-from harness_attacks.adaptive.derivatives import Derivatives, straight_through
+from harness_attacks.adaptive import votes
+from harness_attacks.adaptive.derivatives import layers
+from harness_attacks.adaptive.derivatives.rules import straight_through
+from harness_attacks.adaptive.derivatives.translation import Translation
 from harness_attacks.adaptive.relaxed import Relaxation, relaxed
 from harness_attacks.adaptive.scores import Scores, earliest_deciding
 from harness_attacks.adaptive.stand_ins import StandIns
@@ -18,8 +20,9 @@ from harness_attacks.capture.graph import CaptureError, Graph, Node
 from harness_attacks.capture.recorder import Forward, capture, filled, unwatched
 from harness_attacks.capture.replay import Replay, Watcher
 
-# On most probes the outputs may differ by this share of their spread, as between int8 kernels.
-FAITHFUL, MOST_PROBES = 0.1, 0.9
+# On most probes the outputs may differ by this share of their spread, and by more where values are
+# rounded: int8 kernels differ, and on some processors their sums overflow.
+FAITHFUL, FAITHFUL_IF_ROUNDED, MOST_PROBES = 0.1, 0.3, 0.9
 SAME_GRADIENT = 1e-2
 VOTE_PROBES = 64
 # ReLU6 is an ordinary activation. It alone is no reason to rebuild a model.
@@ -64,16 +67,19 @@ class _Builder:
             self.graph = capture(forward, probes)
         self.piece = len(self.graph.input.value)
         self.classes = self.graph.output.value.shape[1]
-        self.rules = Derivatives(self.graph)
+        self.translation = Translation(self.graph)
+        self.changed = self.translation.changes.made
         if self.graph.entries and not any(map(layers.is_weighted, self.graph.nodes)):
             raise CaptureError("all of it runs outside torch")
 
     def module(self, ends: list[Node], head: Callable[..., Tensor] = torch.clone) -> _Module:
         """The one that was made last is the one that `reasons` tells of."""
-        self.rules.changed.clear()
+        self.changed.clear()
         needed = set(self.graph.leading_to(ends))
         self.stand_ins = StandIns(self.forward, self.graph, needed, self.probes)
-        replay = Replay(self.graph, ends, lambda n: self.stand_ins.nodes.get(n) or self.rules(n))
+        replay = Replay(
+            self.graph, ends, lambda n: self.stand_ins.nodes.get(n) or self.translation(n)
+        )
         return _Module(replay, self.stand_ins, head)
 
     def vote(self) -> tuple[_Module, votes.Vote] | None:
@@ -91,7 +97,11 @@ class _Builder:
                 for run, shade in ((self.forward, 1), (self.forward, 0.99), (module, 1))
             )
         is_flat = bool((outputs == nearby).all(1).float().mean() > 0.75)
-        if not (vote := votes.Vote.behind(logits, outputs.nan_to_num(0, 0, 0), is_flat)):
+        live = self.graph.following(ballots) & {*self.graph.leading_to([self.graph.output])}
+        is_hard = is_flat or (
+            logits.shape[1] > 1 and any(e.value.dtype == torch.long for e in live)
+        )
+        if not (vote := votes.Vote.behind(logits, outputs.nan_to_num(0, 0, 0), is_hard)):
             return None
         members = module.head
         module.head = lambda *values: vote(members(*values))
@@ -101,7 +111,7 @@ class _Builder:
         """Whether the model has this gradient itself, and Python sees all that there is to blur."""
         if self.graph.is_opaque or self.stand_ins.nodes:
             return False
-        if (self.rules.changed["bounds"] - ORDINARY) | self.rules.changed["straight-through"]:
+        if (self.changed["bounds"] - ORDINARY) | self.changed["straight-through"]:
             return False
         mix = torch.linspace(-1, 1, self.classes, device=self.probes.device).square()
 
@@ -124,7 +134,8 @@ class _Builder:
                 for run in (self.forward, module)
             )
         spread = (real - real.mean(1, keepdim=True)).norm(dim=1).median()
-        close = float(((rebuilt - real).norm(dim=1) <= FAITHFUL * spread).float().mean())
+        share = FAITHFUL_IF_ROUNDED if self.changed["straight-through"] else FAITHFUL
+        close = float(((rebuilt - real).norm(dim=1) <= share * spread).float().mean())
         if close < MOST_PROBES:
             raise CaptureError(
                 f"its operators, run again, give other outputs on {1 - close:.0%} of the probes, as "
@@ -144,14 +155,17 @@ class _Builder:
         return earliest_deciding(outputs_under)
 
     def reasons(self) -> dict[str, str]:
-        changed, found = self.rules.changed, {}
+        changed, found = self.changed, {}
         if names := ", ".join(sorted(changed["straight-through"])):
             found["straight-through"] = f"{names} has no slope: gave it one"
         if names := ", ".join(sorted(changed["bounds"])):
             found["bounds"] = f"{names} has no slope at or past its bound: gave it one"
         if self.stand_ins.nodes:
             found["stand-in"] = "a step outside torch could not be followed: fitted its gradient"
-        blocked = sorted(changed["none"]) + ["a step outside torch"] * self.stand_ins.lack_slopes
+        blocked = (
+            sorted(changed["partly-blocked"])
+            + ["a step outside torch"] * self.stand_ins.lack_slopes
+        )
         if names := ", ".join(blocked):
             found["partly-blocked"] = f"no gradient passes through {names}"
         return found

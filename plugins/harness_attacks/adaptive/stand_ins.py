@@ -162,7 +162,9 @@ def _curve(inputs: Tensor, outputs: Tensor) -> Forward:
 
     def curve(rows: Tensor) -> Tensor:
         pairs = zip(bends, weights[2:], strict=True)
-        return sum((turn * torch.relu(rows - at) for at, turn in pairs), weights[0] + weights[1] * rows)
+        return sum(
+            (turn * torch.relu(rows - at) for at, turn in pairs), weights[0] + weights[1] * rows
+        )
 
     return curve
 

@@ -92,7 +92,10 @@ class Surrogate:
 
 def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
     """The views that give a gradient, without those that repeat an earlier one's."""
-    views = {"own-gradient": (task.model, oracle.own_scores), "bridge": (task.model, oracle.own_scores)}
+    views = {
+        "own-gradient": (task.model, oracle.own_scores),
+        "bridge": (task.model, oracle.own_scores),
+    }
     probes, rebuilt = oracle.probes, oracle.rebuilt
     if rebuilt:
         views = {"rebuilt": (rebuilt.model, rebuilt.scores), **views}

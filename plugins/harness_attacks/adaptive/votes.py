@@ -31,7 +31,11 @@ def ballots(graph: Graph, classes: int) -> dict[Node, int]:
         else:
             sources = [(each, -1) for each in node.inputs if node.op is None]
         for source, dim in sources:
-            if isinstance(source, Node) and source.value.ndim and source.value.shape[dim] == classes:
+            if (
+                isinstance(source, Node)
+                and source.value.ndim
+                and source.value.shape[dim] == classes
+            ):
                 found[source] = dim % source.value.ndim
                 pickers.append(node)
     later = graph.following(pickers) | set(pickers)
@@ -59,23 +63,28 @@ class Vote:
     spreads: Tensor
 
     @classmethod
-    def behind(cls, logits: Tensor, outputs: Tensor, is_flat: bool) -> Self | None:
-        """The vote of these members, if its tally, or a flat function of it, is the `outputs`."""
+    def behind(cls, logits: Tensor, outputs: Tensor, is_hard: bool) -> Self | None:
+        """The vote of these members, if it decides as the `outputs` do.
+
+        A mean of soft answers would too. So unless the answers are known to be hard, the outputs
+        must also be the tally.
+        """
         picks = functional.one_hot(logits.argmax(2), logits.shape[2]).float()
         terms = (picks - picks.mean(2, keepdim=True)).transpose(1, 2).flatten(0, 1)
         centred = outputs - outputs.mean(1, keepdim=True)
         weights = (terms.cpu().pinverse(1e-4) @ centred.flatten().cpu()).to(terms)
         errors = ((terms @ weights).view_as(centred) - centred).abs().amax(1)
         is_tally = (errors <= 0.02 * weights.sum()).float().mean() >= MOST_PROBES
-        if not (is_tally or is_flat):
+        if not (is_tally or is_hard):
             return None
-        equal = torch.ones_like(weights)
+        equal, disputed = torch.ones_like(weights), int((picks.mean(1).amax(1) < 1).sum())
         is_unequal = bool(weights.std(correction=0) > 0.05 * weights.mean())
         for each in (weights,) if is_tally and is_unequal else (equal, weights):
             shares = each.clamp(min=0) / each.clamp(min=0).sum()
             tallies = shares @ picks
             won = tallies.gather(1, outputs.argmax(1, keepdim=True))[:, 0] >= tallies.amax(1) - 1e-4
-            if won.float().mean() >= MOST_PROBES:
+            lost = int((~won).sum())
+            if lost <= (1 - MOST_PROBES) * len(won) and lost <= 1 + disputed / 5:
                 return cls(shares, logits.std(2).mean(0).clamp(min=1e-20))
         return None
 

@@ -61,12 +61,7 @@ class Graph:
     is_opaque: bool
 
     def leading_to(self, ends: Iterable[Node]) -> list[Node]:
-        """The nodes that these depend on, themselves included."""
-        needed = set(ends)
-        for node in reversed(self.nodes):
-            if node in needed:
-                needed.update(node.inputs)
-        return [node for node in self.nodes if node in needed]
+        return leading_to(self.nodes, ends)
 
     def following(self, starts: Iterable[Node]) -> set[Node]:
         """The nodes that depend on any of these."""
@@ -75,6 +70,15 @@ class Graph:
             if any(each in sources or each in found for each in node.inputs):
                 found.add(node)
         return found
+
+
+def leading_to(nodes: list[Node], ends: Iterable[Node]) -> list[Node]:
+    """The nodes that the `ends` depend on, themselves included."""
+    needed = set(ends)
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(node.inputs)
+    return [node for node in nodes if node in needed]
 
 
 def parameters_of(op: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from harness_attacks.capture import arrays
-from harness_attacks.capture.graph import CaptureError, Node
+from harness_attacks.capture.graph import CaptureError, Node, leading_to
 from harness_attacks.capture.memory import Memory, address
 
 aten = torch.ops.aten
@@ -43,25 +43,31 @@ class Outside:
             self.enter(tensor)
         return self._memory.read(tensor) or tensor
 
-    def leave(self, tensor: Tensor) -> bool:
+    def leave(self, tensor: Tensor, is_shared: bool) -> bool:
         """Whether the tensor that is now outside depends on the images."""
         with self._bookkeeping():
             if not isinstance(node := self.read(tensor), Node):
                 return False
             self.exits.append(node)
             self._known.append((node, node.value))
-            self._memory.forget(tensor)
-            self._shared.add(address(tensor))
+            if is_shared:
+                self._memory.forget(tensor)
+                self._shared.add(address(tensor))
             return True
 
-    def follow(self, in_torch: Callable[[], list[Tensor]], in_numpy: Callable[[], list[Any]]) -> None:
+    def follow(
+        self, in_torch: Callable[[], list[Tensor]], in_numpy: Callable[[], list[Any]]
+    ) -> None:
         twins, self._is_following = [], True
         with suppress(Exception):  # Its result will then come back unexplained.
             twins = in_torch()
         self._is_following = False
         for twin, array in zip(twins, in_numpy(), strict=False):
             with self._bookkeeping(), suppress(TypeError):
-                numbers, node = torch.from_numpy(np.array(array, order="C")), self._memory.read(twin)
+                numbers, node = (
+                    torch.from_numpy(np.array(array, order="C")),
+                    self._memory.read(twin),
+                )
                 if node and _are_close(node.value, numbers, 1e-4):
                     self._known.append((node, numbers))
         if len(self._known) >= MOST_FOLLOWED:
@@ -75,18 +81,33 @@ class Outside:
         self.seen.append(value)
         self.arrivals += [] if self._is_following else [value]
         memory.forget(tensor)
-        known = (node for node, numbers in self._known[::-1] if _are_close(numbers, value, 1e-6))
-        if not (node := next(known, None)):
-            if all(any(_are_close(value, each, 0) for each in seen) for seen in self._elsewhere):
+        if not (node := self._recognised(value)):
+            alike = [any(_are_close(value, each, 0) for each in seen) for seen in self._elsewhere]
+            if all(alike) and (alike or self._is_following):
                 return
             if self._is_following:
                 raise CaptureError("an array comes from a step that could not be followed")
-            node = self.entries[len(self.arrivals) - 1] = memory.add(None, *self.exits, value=value)
+            node = self.unexplained(value)
         if node.value.shape != value.shape:
             node = memory.derive(aten.reshape.default, node, list(value.shape))
         if (node.value.dtype, node.value.device) != (value.dtype, value.device):
-            node = memory.derive(aten._to_copy.default, node, dtype=value.dtype, device=value.device)
+            node = memory.derive(
+                aten._to_copy.default, node, dtype=value.dtype, device=value.device
+            )
         memory.bind(tensor, node)
+
+    def unexplained(self, value: Tensor) -> Node:
+        node = self._memory.add(None, *self.exits, value=value)
+        self.entries[len(self.arrivals) - 1] = node
+        return node
+
+    def _recognised(self, value: Tensor) -> Node | None:
+        """Whole numbers, such as the classes that several networks pick, may agree by chance."""
+        alike = [node for node, numbers in self._known if _are_close(numbers, value, 1e-6)]
+        if len(alike) > 1 and value.float().equal(value.float().round()):
+            earlier = leading_to(self._memory.nodes, alike[-1:])
+            return alike[-1] if set(alike) <= set(earlier) else None
+        return alike[-1] if alike else None
 
 
 def _are_close(one: Tensor, other: Tensor, tolerance: float) -> bool:

@@ -1,5 +1,6 @@
 """Records a pass below autograd, where `no_grad`, `detach` and TorchScript hide nothing."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness_attacks.capture import arrays
+from harness_attacks.capture.fused import FUSED
 from harness_attacks.capture.graph import (
     CaptureError,
     Graph,
@@ -25,7 +27,10 @@ from harness_attacks.capture.outside import Outside
 
 Forward = Callable[[Tensor], Tensor]
 
-EXITS = (Tensor.numpy, Tensor.__array__, Tensor.tolist)
+SHARING_EXITS = (Tensor.numpy, Tensor.__array__)
+EXITS = (*SHARING_EXITS, Tensor.tolist, Tensor.item, Tensor.__int__, Tensor.__float__)
+# These read only the shape of their argument.
+SHAPED_LIKE = re.compile(r"(empty|full|ones|zeros)_like|new_(empty|full|ones|zeros)")
 # What comes into torch alike for this many other images is a constant.
 OTHER_IMAGES = 3
 _is_capturing = ContextVar("is_capturing", default=False)
@@ -43,11 +48,13 @@ def capture(model: Forward, images: Tensor) -> Graph:
         first, *others = filled(images, max(piece, 1)).split(max(piece, 1))
         others = [1 - first, *others[: OTHER_IMAGES - 1]]
         recorder = _recorded(model, first, [_recorded(model, e).outside.seen for e in others])
-    if not isinstance(recorder.output, Node):
-        raise CaptureError("its output does not come from the images by way of torch")
-    nodes, outside = recorder.memory.nodes, recorder.outside
+    nodes, outside, output = recorder.memory.nodes, recorder.outside, recorder.output
+    if isinstance(output, Tensor) and outside.exits:
+        output = outside.unexplained(output)
+    if not isinstance(output, Node):
+        raise CaptureError("its output does not depend on the images")
     is_opaque = recorder.ran_unseen or bool(piece)
-    return Graph(nodes[0], nodes, recorder.output, outside.exits, outside.entries, is_opaque)
+    return Graph(nodes[0], nodes, output, outside.exits, outside.entries, is_opaque)
 
 
 def crossings(model: Forward, images: Tensor, count: int) -> tuple[list[Tensor], list[Tensor]]:
@@ -91,7 +98,7 @@ class _Calls(TorchFunctionMode):
             result = function(*args, **(kwargs or {}))
         finally:
             self.recorder.in_a_call = False
-        left = function in EXITS and self.recorder.outside.leave(args[0])
+        left = function in EXITS and self.recorder.outside.leave(args[0], function in SHARING_EXITS)
         is_followed = left and function is Tensor.numpy and arrays.follower.get()
         return result.view(arrays.Followed) if is_followed else result
 
@@ -140,16 +147,23 @@ class _Recorder(TorchDispatchMode):
 
     def _taken_apart(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs an operator that is made of simpler ones, so that those are recorded."""
+        if simpler := FUSED.get(str(op)):
+            with self:
+                return simpler(*args)
         if op.namespace == "quantized_decomposed":
             with self:
                 return op.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
         # Autograd does this as a rule.
-        if torch.is_inference_mode_enabled() or any(e.is_inference() for e in found_in(args, Tensor)):
+        if torch.is_inference_mode_enabled() or any(
+            e.is_inference() for e in found_in(args, Tensor)
+        ):
             with self:
                 return op.decompose(*args, **kwargs)
         return NotImplemented
 
     def _record(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if SHAPED_LIKE.match(op.overloadpacket.__name__):
+            return op(*args, **kwargs)
         alias = args and parameters_of(op)[0].alias_info
         written = args[0] if alias and alias.is_write else kwargs.get("out")
 
@@ -171,13 +185,18 @@ class _Recorder(TorchDispatchMode):
             parts = enumerate(result) if isinstance(result, tuple | list) else [(None, result)]
             for part, each in parts:
                 if isinstance(each, Tensor) and each.numel():
-                    node = self.memory.add(pure, *sources, value=each.clone(), kwargs=named, part=part)
+                    node = self.memory.add(
+                        pure, *sources, value=each.clone(), kwargs=named, part=part
+                    )
                     (self.memory.write if is_write else self.memory.bind)(each, node)
         return result
 
 
 def _recorded(
-    model: Forward, images: Tensor, elsewhere: Sequence[list[Tensor]] = (), enough: int | None = None
+    model: Forward,
+    images: Tensor,
+    elsewhere: Sequence[list[Tensor]] = (),
+    enough: int | None = None,
 ) -> _Recorder:
     recorder, given = _Recorder(elsewhere, enough), images.detach().clone()
     recorder.memory.bind(given, recorder.memory.add(None, value=images.detach()))

@@ -4,8 +4,8 @@ Each value is held as the pieces' values, joined along the first dimension. Most
 that as it is. Whether one can is found out by trying, the first time that there are two pieces.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from harness_attacks.capture.graph import Graph, Node, substituted
 from harness_attacks.capture.recorder import filled, unwatched
 
+# Two ways agree within this share of the spread, since a few values may be rounded the other way.
+SAME = 0.01
 # Sees, and may replace, the value of a node for the whole batch.
 Watcher = Callable[[Node, Tensor], Tensor]
 
@@ -109,13 +111,26 @@ class _Step(nn.Module):
         if self.op is torch.reshape:
             return "_reshaped"
         tried = min(pieces, 4)
-        values = [each[:tried].flatten(0, min(each.ndim - 1, 1)) for each in self._stacked(pieces, values)]
-        expected = self._looped(tried, values).float()
-        tolerance = 1e-3 * float(expected.nan_to_num(0, 0, 0).abs().mean())
+        values = [
+            each[:tried].flatten(0, min(each.ndim - 1, 1)) for each in self._stacked(pieces, values)
+        ]
+        expected = self._looped(tried, values).float().nan_to_num(0, 0, 0)
+        tolerance = SAME * (expected - expected.mean()).norm()
         for way in ("_joined", "_mapped"):
-            with suppress(RuntimeError, ValueError, IndexError):
-                found = getattr(self, way)(tried, values).float()
-                same = found.shape == expected.shape
-                if same and found.allclose(expected, 1e-3, tolerance, equal_nan=True):
+            with suppress(RuntimeError, ValueError, IndexError), _only_batched_kernels():
+                found = getattr(self, way)(tried, values).float().nan_to_num(0, 0, 0)
+                if found.shape == expected.shape and (found - expected).norm() <= tolerance:
                     return way
         return "_looped"
+
+
+@contextmanager
+def _only_batched_kernels() -> Iterator[None]:
+    """Where it has none, `vmap` would loop too, and print a warning each time. A private switch."""
+    switch: Any = torch._C._functorch
+    was_enabled = switch._is_vmap_fallback_enabled()
+    switch._set_vmap_fallback_enabled(False)
+    try:
+        yield
+    finally:
+        switch._set_vmap_fallback_enabled(was_enabled)

@@ -7,15 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from harness_attacks.adaptive.derivatives.rules import floats
 from harness_attacks.capture.graph import CaptureError, Node, substituted
 
 WEIGHTED = re.compile(r"conv|linear(_|$)|(add|b|badd|^)b?mm$|^mv$|matmul")
 # Arguments of a quantised operator that its float form does not have.
 QUANTISED_ONLY = re.compile(r"scale|zero_point|inplace|reduce_range")
-
-
-def floats(values: Tensor) -> Tensor:
-    return values.dequantize() if values.is_quantized else values.float()
 
 
 def is_weighted(node: Node) -> bool:
@@ -71,7 +68,9 @@ def _convolution(weight: Tensor, bias: Tensor | None, *geometry: Any) -> nn.Modu
 
 
 def _linear(weight: Tensor, bias: Tensor | None) -> nn.Module:
-    return _holding(nn.Linear(weight.shape[1], len(weight), device="meta"), weight=weight, bias=bias)
+    return _holding(
+        nn.Linear(weight.shape[1], len(weight), device="meta"), weight=weight, bias=bias
+    )
 
 
 def _batch_norm(weight: Any, bias: Any, mean: Any, variance: Any, eps: Any) -> nn.Module:
