@@ -24,7 +24,7 @@ from strongest import robust, run_strongest
 from wrappings import WRAPPINGS, Calling, as_onnx, voting
 
 BUDGETS = {
-    "mnist-plain": 38 / 255,
+    "mnist-plain": 18 / 255,
     "mnist-cnn-a": 64 / 255,
     "mnist-certified": 38 / 255,
     "mnist-trades": 82 / 255,
@@ -32,7 +32,7 @@ BUDGETS = {
     "cifar10-resnet20": 1 / 255,
 }
 VOTERS = ("mnist-plain", "mnist-cnn-a", "mnist-certified")
-VOTE_BUDGET, L2_BUDGET = 51 / 255, 1.5
+VOTE_BUDGET, L2_BUDGET = 38 / 255, 1.5
 PLAIN = {"use": "cnn", "width": 8, "train": {"epochs": 1}}
 # The images before these calibrate the quantised models.
 FIRST_IMAGE = 500

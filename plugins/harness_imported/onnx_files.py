@@ -3,7 +3,7 @@
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,32 +58,31 @@ class OnnxNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = images.cpu()
-        if is_capturing():
-            return self._outputs(self.file.in_torch(self.scores), pixels).to(images.device)
-        outputs = self._outputs(self._in_runtime, pixels.detach())
+        outputs = self._outputs(self.file.session, pixels.detach())
         if pixels.requires_grad and torch.is_grad_enabled() and (twin := self._twin(pixels)):
             similar = twin(pixels)
             outputs = outputs + (similar - similar.detach()).nan_to_num(0)
         return outputs.to(images.device)
 
-    def _outputs(self, run: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    def _outputs(self, session: Any, images: Tensor) -> Tensor:
         def one_batch(batch: Tensor) -> Tensor:
             fed = batch.round().byte() if self.element == BYTES else batch.to(FLOATS[self.element])
-            return run(fed).float().reshape(len(batch), -1)
+            if is_capturing():
+                outputs: Tensor = self.file.in_torch(self.scores)(fed)
+                return outputs.float().reshape(len(batch), -1)
+            return as_rows(session.run([self.scores], {self.input: fed.numpy()})[0])
 
         arranged = _arranged(images, self.image_shape, self.layout)
         require_shape(arranged.shape[1:], self.image_shape)
         return in_accepted_batches(one_batch, arranged, self.batch or 1, self.batch)
-
-    def _in_runtime(self, batch: Tensor) -> Tensor:
-        return as_rows(self.file.session.run([self.scores], {self.input: batch.numpy()})[0])
 
     def _twin(self, images: Tensor) -> nn.Module | None:
         """It is checked on noise, so that it is the same in every process."""
         if (shape := images.shape[1:]) not in self.file.twins:
             noise = torch.rand(PROBES, *shape, generator=torch.Generator().manual_seed(0))
             try:
-                self.file.twins[shape] = differentiable(self.forward, self.white * noise)
+                reference = partial(self._outputs, self.file.with_exact_sums())
+                self.file.twins[shape] = differentiable(reference, self.white * noise)
             except CaptureError as error:
                 self.file.twins[shape] = None
                 warnings.warn(f"{self.file.name} has no gradient: {error}", stacklevel=1)
@@ -95,14 +94,8 @@ class Opened:
 
     def __init__(self, path: Path) -> None:
         require("onnxruntime", "onnxruntime>=1.18")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        # Its idle threads would spin on the cores that the attack's own steps need.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with loading(path, "path"):
-            self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self.session = _session(path)
         graph = path.read_bytes()
         # Weights may lie beside the graph, in files that it names.
         beside = (each for each in sorted(path.parent.iterdir()) if each.is_file())
@@ -114,6 +107,11 @@ class Opened:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self.name, self._files)
+
+    def with_exact_sums(self) -> Any:
+        """A session whose int8 sums do not overflow, as by default they do on many processors."""
+        with _folder_of(self._files) as folder:
+            return _session(Path(folder, self.name), exact_sums=True)
 
     def in_torch(self, output: str) -> nn.Module:
         if output not in self._converted:
@@ -128,6 +126,19 @@ class Opened:
         if isinstance(found := self._converted[output], str):
             raise CaptureError(f"it cannot be converted to torch: {found}")
         return found
+
+
+def _session(path: Path, exact_sums: bool = False) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its idle threads would spin on the cores that the attack's own steps need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if exact_sums:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 def _folder_of(files: dict[str, bytes]) -> tempfile.TemporaryDirectory[str]:

@@ -30,7 +30,15 @@ class Translation:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._unrounded: Node | None = None
         self.changes = Changes(graph.following(filter(layers.is_weighted, graph.nodes)))
+
+    def leave_unrounded(self, node: Node) -> bool:
+        """If the node holds a quantised layer's result, gives that from before its rounding."""
+        while RULES.get(node.name) in (_reshape, _all_of_it) and not _requantises(node):
+            node = node.inputs[0]
+        self._unrounded = node
+        return _requantises(node)
 
     def __call__(self, node: Node) -> Node:
         changes, rule = self.changes, RULES.get(node.name) if node.op.namespace == "aten" else None
@@ -40,26 +48,33 @@ class Translation:
             or (rule(changes, node) if rule else None)
             or _on_floats(changes, node)
         )
-        if node.value.is_quantized and REQUANTISES.search(str(node.op)):
+        if _requantises(node):
             changes.note("straight-through", "quantisation")
-            return replace(new, op=_Quantised(new, node, node in changes.hidden), part=None)
+            rounding = _Quantised(new, node, node in changes.hidden, node is not self._unrounded)
+            return replace(new, op=rounding, part=None)
         return new
+
+
+def _requantises(node: Node) -> bool:
+    return node.value.is_quantized and bool(REQUANTISES.search(str(node.op)))
 
 
 class _Quantised(nn.Module):
     """Rounds a result to its levels. Where zero is the lowest of them, that is a layer's ReLU."""
 
-    def __init__(self, translated: Node, node: Node, is_hidden: bool) -> None:
+    def __init__(self, translated: Node, node: Node, is_hidden: bool, rounds: bool) -> None:
         super().__init__()
-        self.op, self.scale = translated.op, node.value.q_scale()
+        self.op, self.scale, self.rounds = translated.op, node.value.q_scale(), rounds
         levels, zero = torch.iinfo(node.value.dtype), node.value.q_zero_point()
         self.steps = levels.min - zero, levels.max - zero
         is_layer = is_hidden or layers.is_weighted(node)
         self.rectifies = node.name.endswith("_relu") or (is_layer and zero == levels.min)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        values = self.op(*args, **kwargs)
+        values: Tensor = self.op(*args, **kwargs)
         values = torch.relu(values) if self.rectifies else values
+        if not self.rounds:
+            return values
         steps = (values.detach() / self.scale).round().clamp(*self.steps)
         return straight_through(values, steps * self.scale)
 
