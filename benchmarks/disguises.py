@@ -3,7 +3,7 @@
 python benchmarks/disguises.py [MODEL ...] [--only WORD ...] [--samples N]
 
 The target is at most 2 more robust images in 100 than the plain network has. Quantising changes a
-network, so `plain's images` also tells how many survive the images that were found on the plain one.
+network, so `plain's images` tells how many survive the images that were found on the plain one.
 """
 
 import argparse

@@ -1,7 +1,4 @@
-"""Ways to wrap a network that keep its decisions, or nearly, and hide its gradient or its scores.
-
-Each takes a network, split into `front` and `back` after a ReLU, and returns a module.
-"""
+"""Ways to wrap a network that keep its decisions, or nearly, and hide its gradient or scores."""
 
 import copy
 import io
@@ -62,7 +59,7 @@ def through_numpy(step):
 
 
 def in_the_middle(network, step):
-    """A copy that applies `step` after its first ReLU module, or else to its first layer's output."""
+    """A copy that applies `step` after its first ReLU module, or else after its first layer."""
     network = copy.deepcopy(network)
     layers = [each for each in network.modules() if isinstance(each, nn.ReLU)]
     layers = layers or [each for each in network.modules() if isinstance(each, nn.Conv2d)]

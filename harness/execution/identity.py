@@ -19,6 +19,7 @@ SAME_RELEASE = "torch", "numpy"
 # These too can change what a model or an attack computes. Workers may have any release.
 OTHER_LIBRARIES = (
     "adversarial-robustness-toolbox",
+    "onnx2pytorch",
     "onnxruntime",
     "pillow",
     "pyautoattack",

@@ -48,16 +48,25 @@ class Diagnosis(BaseModel):
         return {each.code for each in self.adaptations}
 
     @property
+    def _needed(self) -> set[str]:
+        """A model that was rebuilt only to blur its activations has hidden nothing."""
+        return self.codes - {"rebuilt"} if "own-gradient" in self.codes else self.codes
+
+    @property
+    def why_not_rebuilt(self) -> str | None:
+        return next((each.why for each in self.adaptations if each.code == "not-rebuilt"), None)
+
+    @property
     def used_own_gradient(self) -> bool:
         return bool({"own-gradient", "partly-blocked"} & self.codes)
 
     @property
     def looked_inside(self) -> bool:
-        return bool(self.codes & LOOKS_INSIDE) and "partly-blocked" not in self.codes
+        return bool(self._needed & LOOKS_INSIDE) and "partly-blocked" not in self.codes
 
     @property
     def made_a_detour(self) -> bool:
-        return bool(self.codes & DETOURS)
+        return bool(self._needed & DETOURS)
 
     @property
     def was_misled(self) -> bool:

@@ -80,7 +80,9 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
 def _no_strong_attack(results: Results, model: str, threats: Iterable[str]) -> Finding:
     trials = (trial for trial in results.record["trials"] if trial["model"] == model)
     hampered = [
-        f"{trial['attack']} ran, but {why}"
+        ", and ".join(
+            filter(None, [f"{trial['attack']} ran, but {why}", Diagnosis.of(notes).why_not_rebuilt])
+        )
         for trial in trials
         for notes in trial["notes"]
         if (why := SearchNotes.of(notes).hampered)

@@ -14,7 +14,7 @@ from torch import nn
 
 from harness.search import seeded
 
-# ONNX Runtime's own int8 operators, each a standard one between a dequantisation and a quantisation.
+# ONNX Runtime's own int8 operators, each a standard one between dequantising and quantising.
 STANDARD_FORMS = {
     "QGemm": "Gemm",
     **{

@@ -3,10 +3,15 @@
 import mock_gpu
 import pytest
 import torch
+from torch import nn
 
+from harness.search import Classifier, gradient_if_any, seeded
+from harness_attacks.adaptive.rebuilt import rebuild
+from harness_attacks.adaptive.scores import Scores
 from harness_imported.torch_files import Scripted
 from harness_models.functions import Function
 from toys import labelled, linear
+from wrappings import WRAPPINGS
 
 IMAGES, _ = labelled(8)
 
@@ -33,3 +38,15 @@ def test_torchscript_follows_the_images(finish, tmp_path):
 def test_a_function_gets_its_images_where_its_weights_are(device):
     network = linear().to(device)
     assert_same_on_the_gpu(Function(lambda images: network(images)))
+
+
+@pytest.mark.parametrize("name", ["no_grad", "NumPy rounding", "lists", "vote of 3 copies"])
+def test_a_rebuilt_model_stays_on_the_device(name):
+    with seeded(0):
+        network = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.LazyLinear(5))
+        network(IMAGES)
+    there = IMAGES.to(mock_gpu.DEVICE)
+    model = Classifier.of(WRAPPINGS[name](network.to(mock_gpu.DEVICE)), there)
+    rebuilt = rebuild(model, Scores(None, False), there).model
+    assert rebuilt(there).argmax(1).equal(model(there).argmax(1))
+    assert gradient_if_any(rebuilt, there).any()

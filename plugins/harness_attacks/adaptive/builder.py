@@ -105,12 +105,13 @@ class Builder:
         module.head = lambda *values: vote(members(*values))
         return module, vote
 
-    def adds_nothing(self, module: Replayed) -> bool:
-        """Whether the model has this gradient itself, and Python sees all that there is to blur."""
-        if self.graph.is_opaque or self.stand_ins.nodes:
-            return False
-        if (self.changed["bounds"] - ORDINARY) | self.changed["straight-through"]:
-            return False
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it needs no rule, and Python sees all that there is to blur."""
+        ruled = (self.changed["bounds"] - ORDINARY) | self.changed["straight-through"]
+        return not (self.graph.is_opaque or self.stand_ins.nodes or ruled)
+
+    def has_same_gradient(self, module: Replayed) -> bool:
         mix = torch.linspace(-1, 1, self.classes, device=self.probes.device).square()
 
         def gradient(forward: Forward) -> Tensor | None:
@@ -128,18 +129,31 @@ class Builder:
             module(self.probes)  # Its steps learn here how to take a batch.
             # Draws agree only for one piece at a time.
             parts = self.probes.split(self.piece if is_random else len(self.probes))
-            real, rebuilt = (
-                torch.cat([self._alike(run, each) for each in parts]).nan_to_num(0, 1e9, -1e9)
-                for run in (self.forward, module)
+            runs = self.forward, module
+            errors = _errors(
+                *(torch.cat([self._alike(run, each) for each in parts]) for run in runs)
             )
-        spread = (real - real.mean(1, keepdim=True)).norm(dim=1).median()
         share = FAITHFUL_IF_ROUNDED if self.changed["straight-through"] else FAITHFUL
-        errors = (rebuilt - real).norm(dim=1)
-        if (close := float((errors <= share * spread).float().mean())) < MOST_PROBES:
+        if (close := float((errors <= share).float().mean())) < MOST_PROBES:
             raise CaptureError(
                 f"a replay of its operators gives other outputs on {1 - close:.0%} of the probes"
             )
-        return bool((errors <= EXACT * spread).all())
+        return bool((errors <= EXACT).all())
+
+    def smoothed(self, module: Replayed) -> Replayed:
+        """Without the rounding in its hidden layers, if that changes little.
+
+        Rounding makes ties in a max-pool and noise in the scores, which stall a search.
+        """
+        if not self.changed["straight-through"] or self.stand_ins.nodes:
+            return module
+        self.translation.changes.smooths = True
+        smooth = self.module([self.graph.output])
+        with torch.no_grad():
+            errors = _errors(*(self._alike(each, self.probes) for each in (module, smooth)))
+        is_close = bool((errors <= FAITHFUL).float().mean() >= MOST_PROBES)
+        self.translation.changes.smooths = is_close and bool(errors.any())
+        return smooth if self.translation.changes.smooths else module
 
     def hidden_logits(self, module: Replayed) -> tuple[Node | None, Tensor]:
         probes = filled(self.probes, self.piece)
@@ -173,3 +187,11 @@ class Builder:
     def _alike(forward: Forward, images: Tensor) -> Tensor:
         with seeded(0):
             return forward(images)
+
+
+def _errors(expected: Tensor, found: Tensor) -> Tensor:
+    """Of each row, as a share of the typical spread of a row."""
+    expected, found = (each.nan_to_num(0, 1e9, -1e9) for each in (expected, found))
+    spread = (expected - expected.mean(1, keepdim=True)).norm(dim=1).median()
+    errors: Tensor = (found - expected).norm(dim=1) / spread.clamp(min=1e-30)
+    return errors

@@ -35,8 +35,9 @@ class Oracle:
             self.rebuilt = rebuild(model, self.scores, self.probes.flip(0))
         except CaptureError as error:
             reasons["not-rebuilt"] = f"the model could not be rebuilt with a gradient: {error}"
-        if self.rebuilt and (found := self.rebuilt.other_scores):
-            model, self.scores, reasons = self.rebuilt.model, self.rebuilt.scores, reasons | found
+        if (rebuilt := self.rebuilt) and rebuilt.tells_more:
+            model, self.scores = rebuilt.model, rebuilt.scores
+            reasons |= rebuilt.other_scores
         relaxation = Relaxation(tap=self.scores.tap)
         view = relaxed(model, relaxation)
         widen_if_faithful(view, relaxation, self.probes)

@@ -22,8 +22,9 @@ class Rebuilt:
 
     model: Classifier
     scores: Scores
-    # Adaptation codes with their reasons: for scores that say more than the real model's outputs,
-    # and for the gradient.
+    # Whether its scores tell more than the real model's outputs, which are flat or rounded.
+    tells_more: bool
+    # Adaptation codes with their reasons: for its scores, and for its gradient.
     other_scores: dict[str, str]
     slopes: dict[str, str]
 
@@ -47,7 +48,7 @@ def differentiable(model: Forward, probes: Tensor) -> nn.Module:
         builder = Builder(model, probes)
         module = builder.module([builder.graph.output])
         builder.check(module)
-    return module
+        return builder.smoothed(module)
 
 
 @contextmanager
@@ -62,7 +63,8 @@ def _failures_explained() -> Iterator[None]:
 
 def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     builder = Builder(model.in_own_order().outputs, probes)
-    takes_log = is_exact = False
+    takes_log = is_exact = is_same = False
+    can_be_judged = not (model.random or model.profile.batch_dependent)
     if voting := builder.vote():
         module, vote = voting
         reasons = {"vote": f"{len(vote.weights)} networks vote: attacked the pivotal ones' logits"}
@@ -70,21 +72,25 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
             reasons = {"hidden-logits": "the output picks a class from earlier scores"}
     else:
         module, reasons = builder.module([builder.graph.output]), {}
-        if builder.adds_nothing(module):
+        if (is_same := builder.has_same_gradient(module)) and builder.is_ordinary:
             return None
         is_exact = builder.check(module, model.random)
+        if can_be_judged and (smooth := builder.smoothed(module)) is not module:
+            module, is_exact = smooth, False
         logits, scores = builder.hidden_logits(module)
         takes_log = are_probabilities(scores)
-        was_rounded = builder.translation.leave_unrounded(logits or builder.graph.output)
-        if logits or was_rounded:
-            module = builder.module([logits or builder.graph.output])
+        if logits:
+            module = builder.module([logits])
             reasons["hidden-logits"] = "an earlier result already orders the classes, undistorted"
     if model.random and not any(map(_draws, builder.graph.nodes)):
         raise CaptureError("it draws outside torch")
-    if not (is_exact or model.random or model.profile.batch_dependent):
+    if can_be_judged and not is_exact:
         module.judge = lambda images: builder.forward(images)
-    rebuilt = _classifier(model, module, builder.graph)
-    return Rebuilt(rebuilt, Scores(None, takes_log), reasons, builder.reasons())
+    slopes = builder.reasons()
+    if is_same and not slopes:
+        slopes["own-gradient"] = "the model's own gradient is the same, but could not be blurred"
+    rebuilt, tells_more = _classifier(model, module, builder.graph), bool(reasons or module.judge)
+    return Rebuilt(rebuilt, Scores(None, takes_log), tells_more, reasons, slopes)
 
 
 def _draws(node: Node) -> bool:

@@ -92,7 +92,7 @@ class Vote:
         """Zero for the winner. For another class, its lead in the member that would elect it.
 
         A class needs a majority, so the members are ranked by how much they prefer it to the
-        winner. Those up to the pivotal one must all do so, and the weakest of them get the gradient.
+        winner. Those up to the pivotal one must all do so, and the weakest get the gradient.
         """
         logits, classes = logits / self.spreads[:, None], logits.shape[2]
         order = torch.arange(classes, device=logits.device)

@@ -1,4 +1,4 @@
-"""The attention kernels that torch uses under `no_grad`, which a trace keeps, in simpler operators."""
+"""In simpler operators, the attention kernels that a trace made under `no_grad` keeps."""
 
 from collections.abc import Callable
 from typing import Any

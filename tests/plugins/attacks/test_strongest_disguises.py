@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from attack_helpers import attacked, linear, linf_robust
@@ -10,15 +11,12 @@ from torch import nn
 from torch.nn import functional
 
 from harness.search import Classifier
+from harness_attacks.api import CaptureError
 from harness_attacks.pgd import pgd
 from harness_attacks.strongest.attack import strongest
-from strongest import Disguised
+from wrappings import Disguised, rounded
 
 EPS = 5 / 255
-
-
-def rounded(images):
-    return (images * 255).round() / 255
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +31,14 @@ def plain():
     return model, images, labels, expected
 
 
+@pytest.fixture
+def not_rebuilt(monkeypatch):
+    def refuse(*_):
+        raise CaptureError("refused")
+
+    monkeypatch.setattr("harness_attacks.adaptive.oracle.rebuild", refuse)
+
+
 AFTER = {
     "softmax": lambda logits: logits.softmax(1),
     "saturated softmax": lambda logits: (logits * 1e4).softmax(1),
@@ -45,8 +51,8 @@ AFTER = {
 }
 BEFORE = {
     "rounding": (rounded, "straight-through"),
-    "bytes": (lambda images: (images * 255 + 0.5).byte() / 255, "bridge"),
-    "numpy": (lambda images: torch.from_numpy(images.numpy().copy()), "bridge"),
+    "bytes": (lambda images: (images * 255 + 0.5).byte() / 255, "straight-through"),
+    "numpy": (lambda images: torch.from_numpy(images.numpy().copy()), "rebuilt"),
     "NaN at black pixels": (lambda images: images.sqrt() ** 2, "bridge"),
 }
 
@@ -88,7 +94,7 @@ def test_an_honest_model_needs_no_adaptation(plain):
     assert attacked(strongest, model, images, labels, EPS).codes == {"own-gradient"}
 
 
-def test_probabilities_from_a_model_whose_calls_cannot_be_seen(plain):
+def test_probabilities_from_a_model_whose_calls_cannot_be_seen(plain, not_rebuilt):
     model, images, labels, expected = plain
     with warnings.catch_warnings(action="ignore"):
         traced = torch.jit.trace(Disguised(model, after=lambda z: (z * 50).softmax(1)), images)
@@ -107,7 +113,8 @@ def test_a_compiled_model(plain):
 
 def in_numpy(model):
     weights, biases = model[1].weight.numpy(), model[1].bias.numpy()
-    return Disguised(nn.Flatten(), after=lambda x: torch.from_numpy(x.numpy() @ weights.T + biases))
+    # `asarray` gives an array that cannot be followed.
+    return Disguised(nn.Flatten(), after=lambda x: torch.tensor(np.asarray(x) @ weights.T + biases))
 
 
 def test_a_model_written_in_numpy_gets_the_gradient_free_search(plain):
@@ -125,7 +132,7 @@ def test_transfer_where_nothing_else_gives_a_gradient(plain):
     assert "transfer" in outcome.codes
 
 
-def test_misleading_gradients_bring_in_square(plain):
+def test_misleading_gradients_bring_in_square(plain, not_rebuilt):
     model, images, labels, expected = plain
     reversed_gradient = Disguised(model, after=lambda z: 2 * z.detach().sinh() - z.sinh())
     with warnings.catch_warnings(action="ignore"):

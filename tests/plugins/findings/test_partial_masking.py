@@ -1,5 +1,6 @@
 """Masking that leaves a small true gradient, against the closed form of the linear model behind."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -68,7 +69,7 @@ def test_a_gradient_that_guides_raises_no_alarm(run, name):
     assert "gradient-masking" not in codes(run(suite(["fgsm"], HONEST[name], eps=EPS)))
 
 
-@pytest.mark.parametrize("name", ["detached", "rounded", "partly detached"])
+@pytest.mark.parametrize("name", ["detached", "rounded", "partly detached", "vote"])
 def test_strongest_earns_its_figure_by_getting_around(run, name):
     results = run(suite(["pgd", "strongest"], Beside(MASKED[name]), eps=EPS))
     assert row(results).robust_accuracy == pytest.approx(truth(), abs=0.06)
@@ -76,9 +77,15 @@ def test_strongest_earns_its_figure_by_getting_around(run, name):
     assert row(results).strong and not row(results).doubted
 
 
-def test_strongest_on_a_vote_passes_no_gate(run):
+def test_strongest_on_a_vote_that_it_cannot_see_into_passes_no_gate(run):
+    weights, bias = (each.detach().numpy() for each in linear().parameters())
+
+    def hidden(x, _, other):
+        picks = (np.asarray(x.detach().flatten(1)) @ weights.T + bias).argmax(1)
+        return torch.from_numpy(np.eye(len(bias))[picks]) + 1e-3 * other(x)
+
     gate = {"model": "m", "threat": "t", "eps": EPS, "robust_accuracy_at_least": 0.1}
-    written = suite(["strongest"], Beside(MASKED["vote"]), labelled(16), EPS, expect=[gate])
+    written = suite(["strongest"], Beside(hidden), labelled(16), EPS, expect=[gate])
     results = run(written)
     assert row(results).doubted and results.exit_status == 1
     assert "Give the model as a torch module" not in " ".join(results.findings["message"])

@@ -24,7 +24,7 @@ def opaque(after=lambda scores: scores):
     weights, bias = (each.detach().numpy() for each in linear().parameters())
     return Through(
         nn.Identity(),
-        lambda x: after(torch.from_numpy(x.detach().flatten(1).numpy() @ weights.T + bias)),
+        lambda x: after(torch.from_numpy(np.asarray(x.detach().flatten(1)) @ weights.T + bias)),
     )
 
 

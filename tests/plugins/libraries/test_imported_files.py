@@ -183,14 +183,36 @@ def save_onnx(path, shape, element, outputs=("scores",)):
     ("shape", "element"),
     [(["batch", 3, 8, 8], "FLOAT"), ([1, 8, 8, 3], "DOUBLE"), ([4, "h", "w", 3], "UINT8")],
 )
-def test_an_onnx_file_is_attacked_without_gradients(shape, element, suite, run, tmp_path):
+def test_an_onnx_file_is_attacked_with_gradients(shape, element, suite, run, tmp_path):
     save_onnx(tmp_path / "model", shape, element)
-    results = run(suite("onnx", {"pgd": None, **SQUARE}))
+    results = run(suite("onnx", ["fgsm", "art.fgsm", "torchattacks.fgsm", "strongest"]))
+    assert results.exit_status == 0 and results.headline.strong.item()
+    for attack in ("fgsm", "art.fgsm", "torchattacks.fgsm"):
+        assert decisions(results, attack) == fgsm_decisions(digits()[0])
+
+
+def unconvertible(path, output):
+    raise NotImplementedError("no such operator")
+
+
+def other_network(path, output):
+    return nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 10))
+
+
+@pytest.mark.parametrize(
+    ("converted", "reason"), [(unconvertible, "no such operator"), (other_network, "other outputs")]
+)
+def test_an_onnx_file_whose_conversion_fails_has_no_gradient(
+    converted, reason, suite, run, tmp_path, monkeypatch
+):
+    save_onnx(tmp_path / "model", ["batch", 3, 8, 8], "FLOAT")
+    monkeypatch.setattr("harness_imported.onnx_conversion.converted", converted)
+    with pytest.warns(UserWarning, match=reason):
+        written = suite("onnx", ["pgd", "strongest"])
+        results = run(written, overrides={"data.samples": 2, "threats.t.eps": 0.001})
     assert results.summary.status.tolist() == ["skipped", "ok", "ok"]
-    assert results.headline.clean_accuracy.item() == 1 > results.headline.robust_accuracy.item()
-    attacked = torch.tensor(results.adversarial_images(results.trials[0]))
-    attacked = harness.search.round_to_8_bits(attacked) if element == "UINT8" else attacked
-    assert decisions(results, "torchattacks.square") == digits()[0](attacked).argmax(1).tolist()
+    assert not results.headline.strong.item()
+    assert reason in results.findings.query("code == 'no-strong-attack'").message.item()
 
 
 def test_onnx_weights_in_a_second_file_reach_workers(suite, tmp_path):

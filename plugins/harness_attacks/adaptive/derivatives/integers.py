@@ -29,6 +29,8 @@ def _cast(changes: Changes, node: Node) -> Node:
         return calling(node, lambda x: straight_through(x, (x != 0).float()).to(device), source)
     if raw(source).is_floating_point() and not node.value.is_floating_point():
         changes.note("straight-through", "a cast to integers")
+        if smooth := _without_stairs(changes, node, source):
+            return smooth
         return calling(node, lambda x: straight_through(x, x.trunc()).to(device), source)
     if example(source).shape != shape:
         return calling(node, lambda x: x.to(device).expand(shape), source)
@@ -42,6 +44,8 @@ def _staircase(changes: Changes, node: Node) -> Node | None:
     if not isinstance(node.args[0], Node) or len(node.inputs) > 1:
         return None
     changes.note("straight-through", node.name)
+    if node.value.is_floating_point() and (smooth := _without_stairs(changes, node, node.args[0])):
+        return smooth
     dtype = torch.float32 if node.value.is_floating_point() else node.args[0].value.dtype
 
     def stairs(values: Tensor) -> Tensor:
@@ -128,6 +132,13 @@ def _logic(_: Changes, node: Node) -> Node | None:
         return None
     function = {"and": _and, "or": _or, "not": lambda x: 1 - x}[node.name.rpartition("_")[2]]
     return calling(node, function, *node.args)  # type: ignore[arg-type]
+
+
+def _without_stairs(changes: Changes, node: Node, source: Node) -> Node | None:
+    if not (changes.smooths and node in changes.hidden):
+        return None
+    offset = 0 if node.name == "round" else float((example(node) - example(source)).mean())
+    return calling(node, lambda values: values + offset if offset else values, source)
 
 
 def _and(one: Tensor, other: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from harness_attacks.capture.graph import Node, found_in, substituted
 class Changes:
     # The nodes behind a layer with weights. The others work on pixels.
     hidden: set[Node]
+    # Whether rounding in those is left out.
+    smooths: bool = False
     # The operators that were changed, by adaptation code.
     made: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 

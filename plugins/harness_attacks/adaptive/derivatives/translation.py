@@ -30,15 +30,7 @@ class Translation:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._unrounded: Node | None = None
         self.changes = Changes(graph.following(filter(layers.is_weighted, graph.nodes)))
-
-    def leave_unrounded(self, node: Node) -> bool:
-        """If the node holds a quantised layer's result, gives that from before its rounding."""
-        while RULES.get(node.name) in (_reshape, _all_of_it) and not _requantises(node):
-            node = node.inputs[0]
-        self._unrounded = node
-        return _requantises(node)
 
     def __call__(self, node: Node) -> Node:
         changes, rule = self.changes, RULES.get(node.name) if node.op.namespace == "aten" else None
@@ -48,35 +40,31 @@ class Translation:
             or (rule(changes, node) if rule else None)
             or _on_floats(changes, node)
         )
-        if _requantises(node):
+        if node.value.is_quantized and REQUANTISES.search(str(node.op)):
             changes.note("straight-through", "quantisation")
-            rounding = _Quantised(new, node, node in changes.hidden, node is not self._unrounded)
-            return replace(new, op=rounding, part=None)
+            return replace(new, op=_Quantised(new, node, changes), part=None)
         return new
-
-
-def _requantises(node: Node) -> bool:
-    return node.value.is_quantized and bool(REQUANTISES.search(str(node.op)))
 
 
 class _Quantised(nn.Module):
     """Rounds a result to its levels. Where zero is the lowest of them, that is a layer's ReLU."""
 
-    def __init__(self, translated: Node, node: Node, is_hidden: bool, rounds: bool) -> None:
+    def __init__(self, translated: Node, node: Node, changes: Changes) -> None:
         super().__init__()
-        self.op, self.scale, self.rounds = translated.op, node.value.q_scale(), rounds
+        self.op, self.scale = translated.op, node.value.q_scale()
         levels, zero = torch.iinfo(node.value.dtype), node.value.q_zero_point()
-        self.steps = levels.min - zero, levels.max - zero
-        is_layer = is_hidden or layers.is_weighted(node)
+        self.range = (levels.min - zero) * self.scale, (levels.max - zero) * self.scale
+        is_layer = node in changes.hidden or layers.is_weighted(node)
+        self.rounds = not (is_layer and changes.smooths)
         self.rectifies = node.name.endswith("_relu") or (is_layer and zero == levels.min)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         values: Tensor = self.op(*args, **kwargs)
         values = torch.relu(values) if self.rectifies else values
-        if not self.rounds:
-            return values
-        steps = (values.detach() / self.scale).round().clamp(*self.steps)
-        return straight_through(values, steps * self.scale)
+        kept = values.detach().clamp(*self.range)
+        if self.rounds:
+            return straight_through(values, (kept / self.scale).round() * self.scale)
+        return straight_through(values, kept)
 
 
 @RULES.of("alias", "clone", "dequantize", "detach", "quantize_per_tensor", "contiguous")
