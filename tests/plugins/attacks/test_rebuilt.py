@@ -225,7 +225,7 @@ def test_noise_is_drawn_anew_for_each_image():
 
 
 def by_its_first_pixel(images, network):
-    return torch.cat([network(x) if x.flatten()[0] > 0.5 else -network(x) for x in images.split(1)])
+    return torch.cat([network(x) if x[0, 0, 0, 0] > 0.5 else -network(x) for x in images.split(1)])
 
 
 @pytest.mark.parametrize(

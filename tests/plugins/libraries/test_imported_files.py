@@ -200,16 +200,17 @@ def other_network(path, output):
 
 
 @pytest.mark.parametrize(
-    ("converted", "reason"), [(unconvertible, "no such operator"), (other_network, "other outputs")]
+    ("converted", "reason", "eps"),
+    [(unconvertible, "no such operator", 0.001), (other_network, "other outputs", 0.002)],
 )
 def test_an_onnx_file_whose_conversion_fails_has_no_gradient(
-    converted, reason, suite, run, tmp_path, monkeypatch
+    converted, reason, eps, suite, run, tmp_path, monkeypatch
 ):
     save_onnx(tmp_path / "model", ["batch", 3, 8, 8], "FLOAT")
     monkeypatch.setattr("harness_imported.onnx_conversion.converted", converted)
     with pytest.warns(UserWarning, match=reason):
         written = suite("onnx", ["pgd", "strongest"])
-        results = run(written, overrides={"data.samples": 2, "threats.t.eps": 0.001})
+        results = run(written, overrides={"data.samples": 2, "threats.t.eps": eps})
     assert results.summary.status.tolist() == ["skipped", "ok", "ok"]
     assert not results.headline.strong.item()
     assert reason in results.findings.query("code == 'no-strong-attack'").message.item()

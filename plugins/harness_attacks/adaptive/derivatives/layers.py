@@ -19,6 +19,10 @@ def is_weighted(node: Node) -> bool:
     return bool(WEIGHTED.search(node.name)) and "upsample" not in node.name
 
 
+def has_fused_relu(node: Node) -> bool:
+    return "_relu" in node.name and "leaky" not in node.name
+
+
 def layer_of(node: Node) -> Node | None:
     """The node as a call of a module, if it is a layer with constant weights."""
     if node.op.namespace == "quantized" or node.name.startswith("quantized_"):
@@ -43,7 +47,7 @@ def layer_of(node: Node) -> Node | None:
 
 def _unquantised(node: Node) -> Node:
     """Its output is not rounded yet."""
-    kind = re.sub(r"^quantized_|_relu|_dynamic|_fp16|_scalar", "", node.name)
+    kind = re.sub(r"^quantized_|(?<!leaky)_relu|_dynamic|_fp16|_scalar", "", node.name)
     source, *rest = (each for name, each in node.named.items() if not QUANTISED_ONLY.search(name))
     if kind == "linear":
         function, rest = _linear(*rest[0].unpack()), []
@@ -54,7 +58,7 @@ def _unquantised(node: Node) -> Node:
         function, rest = _batch_norm(*rest), []
     elif not (function := getattr(functional, kind, None) or getattr(torch, kind, None)):
         raise CaptureError(f"`{node.op}` has no float form")
-    if node.name.count("_relu") and not node.value.is_quantized:
+    if has_fused_relu(node) and not node.value.is_quantized:
         function = nn.Sequential(function, nn.ReLU())
     return Node(function, substituted((source, *rest), Tensor, floats), node.value)
 

@@ -56,7 +56,7 @@ class _Quantised(nn.Module):
         self.range = (levels.min - zero) * self.scale, (levels.max - zero) * self.scale
         is_layer = node in changes.hidden or layers.is_weighted(node)
         self.rounds = not (is_layer and changes.smooths)
-        self.rectifies = node.name.endswith("_relu") or (is_layer and zero == levels.min)
+        self.rectifies = layers.has_fused_relu(node) or (is_layer and zero == levels.min)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         values: Tensor = self.op(*args, **kwargs)
