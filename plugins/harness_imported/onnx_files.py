@@ -52,7 +52,8 @@ class OnnxNetwork(nn.Module):
         self.file, self.scores, self.layout = file, scores, layout
         (given,) = file.session.get_inputs()
         self.input, self.element = given.name, given.type
-        batch, *self.image_shape = given.shape or [None] * 4
+        shape: list[Any] = given.shape or [None] * 4
+        batch, self.image_shape = shape[0], shape[1:]
         self.batch = batch if isinstance(batch, int) else None
         self.white = 255 if self.element == BYTES else 1
 

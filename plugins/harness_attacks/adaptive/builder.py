@@ -32,7 +32,9 @@ class Replayed(nn.Module):
         super().__init__()
         self.replay, self.head = replay, head
         # Functions, which all copies share.
-        self.real_values = lambda images: stand_ins.real_values(images)
+        self.real_values: Callable[[Tensor], dict[Node, Tensor]] = lambda x: stand_ins.real_values(
+            x
+        )
         self.judge: Forward | None = None
 
     def forward(self, images: Tensor, watcher: Watcher | None = None) -> Tensor:

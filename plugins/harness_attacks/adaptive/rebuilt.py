@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,8 @@ class Rebuilt:
     scores: Scores
     # Whether its scores tell more than the real model's outputs, which are flat or rounded.
     tells_more: bool
+    # Whether the model's own gradient, which may be a useful one of its maker's, can add nothing.
+    supersedes: bool
     # Adaptation codes with their reasons: for its scores, and for its gradient.
     other_scores: dict[str, str]
     slopes: dict[str, str]
@@ -65,7 +68,8 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     builder = Builder(model.in_own_order().outputs, probes)
     takes_log = is_exact = is_same = False
     can_be_judged = not (model.random or model.profile.batch_dependent)
-    if voting := builder.vote():
+    # The draws of a smoothed classifier are no members that could be won one by one.
+    if not (model.random and model.differentiable) and (voting := builder.vote()):
         module, vote = voting
         reasons = {"vote": f"{len(vote.weights)} networks vote: attacked the pivotal ones' logits"}
         if len(vote.weights) == 1:
@@ -90,7 +94,8 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     if is_same and not slopes:
         slopes["own-gradient"] = "the model's own gradient is the same, but could not be blurred"
     rebuilt, tells_more = _classifier(model, module, builder.graph), bool(reasons or module.judge)
-    return Rebuilt(rebuilt, Scores(None, takes_log), tells_more, reasons, slopes)
+    supersedes = (is_same or bool(module.judge)) and "partly-blocked" not in slopes
+    return Rebuilt(rebuilt, Scores(None, takes_log), tells_more, supersedes, reasons, slopes)
 
 
 def _draws(node: Node) -> bool:
@@ -100,9 +105,10 @@ def _draws(node: Node) -> bool:
 def _classifier(model: Classifier, module: Replayed, graph: Graph) -> Classifier:
     piece = len(graph.input.value)
     weighted = [name for name, each in module.named_modules() if [*each.parameters(recurse=False)]]
+    steps: Any = module.replay.steps
     multiplications = sum(
         step.shape.numel() * layer.weight[0].numel()
-        for step in module.replay.steps
+        for step in steps
         for layer in step.modules()
         if isinstance(layer, nn.Conv2d | nn.Linear)
     )

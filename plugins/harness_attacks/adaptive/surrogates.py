@@ -119,8 +119,8 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
             relaxation.widens = False
             gradient = surrogate.probe()
         if gradient is not None and not any(_alike(gradient, other) for other in gradients):
-            # A rebuilt model has all of the model's own gradient, and more.
-            surrogates += [] if route == "own-gradient" and gradients else [surrogate]
+            if not (route == "own-gradient" and gradients and rebuilt and rebuilt.supersedes):
+                surrogates.append(surrogate)
             gradients.append(gradient)
     return surrogates
 

@@ -1,5 +1,6 @@
 """Follows a value through NumPy: each call on it is made in torch too, where it is recorded."""
 
+import importlib
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import reduce
@@ -69,7 +70,7 @@ def _as_followed(array: NDArray[Any]) -> NDArray[Any]:
 
 def _in_torch(name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     """By NumPy's interface on tensors, which torch keeps for its compiler under a private name."""
-    import torch._numpy as interface
+    interface = importlib.import_module("torch._numpy")
 
     kept = {key: each for key, each in kwargs.items() if key != "out"}
     args, kept = substituted(
@@ -77,6 +78,7 @@ def _in_torch(name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
         np.ndarray | np.generic,
         lambda each: interface.ndarray(torch.from_numpy(np.array(each, order="C"))),
     )
-    result = reduce(getattr, name.split("."), interface)(*args, **kept)  # type: ignore[operator]
+    function: Any = reduce(getattr, name.split("."), interface)
+    result = function(*args, **kept)
     changed = args[0] if name.endswith("__setitem__") else result
     return [each.tensor for each in found_in(changed, interface.ndarray)]

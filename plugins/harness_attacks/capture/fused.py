@@ -10,7 +10,7 @@ from torch.nn import functional
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, width: int, heads: int, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    weight, bias, out_weight, out_bias, mask = (*rest, None)[:5]
+    (weight, bias, out_weight, out_bias), mask = rest[:4], (*rest, None)[4]
     parts = zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
     split = [functional.linear(*each).unflatten(2, (heads, -1)).transpose(1, 2) for each in parts]
     logits = split[0] @ split[1].mT * (width // heads) ** -0.5

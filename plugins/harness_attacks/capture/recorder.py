@@ -107,7 +107,7 @@ class _Recorder(TorchDispatchMode):
     """Torch has no public name for a dispatch mode."""
 
     def __init__(self, elsewhere: Sequence[list[Tensor]], enough: int | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.memory, self._enough = Memory(), enough
         self.outside = Outside(self.memory, self.bookkeeping, elsewhere)
         self.output: Node | Tensor | None = None

@@ -41,7 +41,7 @@ class Replay(nn.Module):
         self.steps = nn.ModuleList(step for *_, step in reversed(plan))
         wiring = [each[:3] for each in reversed(plan)]
         # In a function, so that a copy of this module shares the graph.
-        self._wiring = lambda: (graph.input, wiring, ends)
+        self._wiring: Callable[[], Any] = lambda: (graph.input, wiring, ends)
 
     def forward(self, images: Tensor, watcher: Watcher | None = None) -> list[Tensor]:
         start, wiring, ends = self._wiring()

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from harness.search import Classifier, logits_of_probabilities
+from harness.search import Classifier, gradient_if_any, logits_of_probabilities
 from harness_attacks.adaptive import scores as adaptive
 from harness_attacks.adaptive.rebuilt import rebuild
 from harness_attacks.adaptive.relaxed import Relaxation, relaxed
@@ -37,8 +37,11 @@ class Scores:
         view = relaxed(model, Relaxation(tap=hidden.tap)) if hidden.tap else model
         with suppress(CaptureError):
             blend = 0.99 * probes.mean(0, keepdim=True)
-            if rebuilt := rebuild(model, hidden, torch.cat([blend, probes])):
-                view, hidden = rebuilt.model, rebuilt.scores
+            rebuilt = rebuild(model, hidden, torch.cat([blend, probes]))
+            if rebuilt and "partly-blocked" not in rebuilt.slopes:
+                gradient = gradient_if_any(lambda each: rebuilt.model(each)[:, 0], probes)
+                if gradient is not None and gradient.any():
+                    view, hidden = rebuilt.model, rebuilt.scores
         return cls(Logits(view, None), hidden.takes_log)
 
     def __call__(self, outputs: Tensor, softness: float = 0.0) -> Tensor:

@@ -36,7 +36,6 @@ def _clamp(changes: Changes, node: Node) -> Node | None:
         bounds = [None, *bounds] if is_upper else [*bounds, None]
     if varies(bounds) or values.value.shape != node.value.shape:
         return None
-    changes.note("bounds", node.name)
     low, high = substituted(bounds, Tensor, floats)
     return calling(node, _bounded(changes, node, example(values), low, high), values)
 
@@ -96,7 +95,6 @@ def _threshold(changes: Changes, node: Node) -> Node | None:
     values, bound, fill = node.args
     if bound != fill:
         return None
-    changes.note("bounds", node.name)
     return calling(node, _bounded(changes, node, example(values), bound, None), values)
 
 
@@ -149,8 +147,11 @@ def _bounded(
         for bound, beyond in ((low, torch.lt), (high, torch.gt))
     ]
     if node not in changes.hidden and not any(shares):
+        changes.note("bounds", node.name)
         return lambda values: straight_through(values, values.detach().clamp(low, high))
     cuts_low, cuts_high = (node in changes.hidden and each >= ACTIVE_SHARE for each in shares)
+    if cuts_low or cuts_high:
+        changes.note("bounds", node.name)
     rest = None if cuts_low else low, None if cuts_high else high
 
     def clamp(values: Tensor) -> Tensor:

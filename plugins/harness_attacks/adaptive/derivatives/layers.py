@@ -41,14 +41,15 @@ def layer_of(node: Node) -> Node | None:
     elif node.name == "addmm" and not node.kwargs and node.args[0].shape == node.value.shape[1:]:
         layer = _linear(node.args[2].T, node.args[0])
     elif "norm" in node.name and source.value.ndim == 4 and not named["training"]:
-        layer = _batch_norm(*node.args[1:5], named["eps"])
-    return layer and Node(layer, (source,), node.value)
+        layer = _batch_norm(*(*node.args[1:5], named["eps"]))
+    return Node(layer, (source,), node.value) if layer else None
 
 
 def _unquantised(node: Node) -> Node:
     """Its output is not rounded yet."""
     kind = re.sub(r"^quantized_|(?<!leaky)_relu|_dynamic|_fp16|_scalar", "", node.name)
     source, *rest = (each for name, each in node.named.items() if not QUANTISED_ONLY.search(name))
+    function: Any
     if kind == "linear":
         function, rest = _linear(*rest[0].unpack()), []
     elif kind == "conv2d":
