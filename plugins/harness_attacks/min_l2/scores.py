@@ -1,14 +1,17 @@
 """Class scores whose gradient says where the boundary is, whatever the model outputs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from harness.search import Classifier, logits_of_probabilities
+from harness.search import Classifier, gradient_if_any, logits_of_probabilities
 from harness_attacks.adaptive import scores as adaptive
+from harness_attacks.adaptive.rebuilt import rebuild
 from harness_attacks.adaptive.relaxed import Relaxation, relaxed
+from harness_attacks.capture.graph import CaptureError
 from harness_ecoc.api import Logits
 
 # The width of tanh, in typical bit logits. Any narrower, and too few bits have a gradient.
@@ -32,6 +35,13 @@ class Scores:
             return cls(logits, typical_bit=float(bits.square().mean().sqrt()))
         hidden = adaptive.Scores.of(model, probes)
         view = relaxed(model, Relaxation(tap=hidden.tap)) if hidden.tap else model
+        with suppress(CaptureError):
+            blend = 0.99 * probes.mean(0, keepdim=True)
+            rebuilt = rebuild(model, hidden, torch.cat([blend, probes]))
+            if rebuilt and "partly-blocked" not in rebuilt.slopes:
+                gradient = gradient_if_any(lambda each: rebuilt.model(each)[:, 0], probes)
+                if gradient is not None and gradient.any():
+                    view, hidden = rebuilt.model, rebuilt.scores
         return cls(Logits(view, None), hidden.takes_log)
 
     def __call__(self, outputs: Tensor, softness: float = 0.0) -> Tensor:
