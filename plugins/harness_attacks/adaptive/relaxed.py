@@ -76,6 +76,8 @@ class _Pass(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = self._call(function, args, kwargs or {})
+        if not (self.relaxation.tap or self.relaxation.watcher):
+            return result
         if isinstance(result, Tensor) and result.ndim == 2 and result.shape[1] == self.classes:
             call = function, self.calls[function]
             self.calls[function] += 1
