@@ -28,30 +28,33 @@ TRAINED = {
     "mnist-strided": {"use": "python", "factory": f"{NETS}:certified", "train": {"epochs": 1}},
     "mnist-pooled": {"use": "cnn", "train": {"epochs": 1}},
 }
-# Those of the plain networks leave about half of the images robust.
+# Each leaves some images robust and some not.
 BUDGETS = {
     "mnist-strided": {"linf": 0.1, "l2": 1.5},
     "mnist-certified": {"linf": 0.15, "l2": 1.5},
     "cifar10-resnet2b-robust": {"linf": 2 / 255, "l2": 0.5},
     "mnist-forest": {"linf": 0.01, "l2": 0.1},
     "mnist-pooled": {"linf": 0.08, "l2": 1.2},
-    "cifar10-resnet20": {"linf": 1 / 255, "l2": 0.15},
 }
-SLOW = ("mnist-pooled", "cifar10-resnet20")
+SLOW = ("mnist-pooled",)
 
 
 class OnlyClass(nn.Module):
-    """Answers from another thread, where nothing that intercepts torch's calls can follow."""
-
     def __init__(self, scores):
         super().__init__()
         self.answer = lambda images: torch.eye(10).to(images)[scores(images).argmax(1)]
 
     def forward(self, images):
-        return ELSEWHERE.submit(self.answer, images.detach()).result()
+        return self.answer(images.float())
 
 
-ELSEWHERE = ThreadPoolExecutor(1)
+class Hidden(OnlyClass):
+    """Answers from another thread, where nothing that intercepts torch's calls can follow."""
+
+    elsewhere = ThreadPoolExecutor(1)
+
+    def forward(self, images):
+        return self.elsewhere.submit(self.answer, images.detach()).result()
 
 
 def prepared(name, samples):
@@ -142,7 +145,7 @@ def run_hop_skip_jump(module, images, labels, norm, eps):
 
 def white_box(scores, *case):
     known, _, _ = run(strongest, scores, *case)
-    left, queries, seconds = run(strongest, OnlyClass(scores), *case)
+    left, queries, seconds = run(strongest, Hidden(scores), *case)
     yield {
         "robust: white box": known,
         "class only": left,
@@ -171,7 +174,7 @@ def main():
     usual = [name for name in BUDGETS if name not in SLOW]
     commands = {
         "white-box": (white_box, [name for name in usual if name != "mnist-forest"], 100),
-        "hop-skip-jump": (hop_skip_jump, usual, 16),
+        "hop-skip-jump": (hop_skip_jump, usual, 12),
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

@@ -68,7 +68,7 @@ def evolve(
 
 
 def _heat(walk: Walk, cells: int) -> Tensor:
-    """While many queries are left for each cell, wider noise and longer steps find better basins."""
+    """While many queries are left for each cell, bolder noise and steps find better basins."""
     queries = walk.space.queries
     left = (queries.limit - queries.spent[walk.rows]).view(-1, 1, 1, 1) / cells
     return (COLDEST + left / WARMING).clamp(max=HOTTEST)
@@ -88,7 +88,7 @@ def _follow_the_boundary(walk: Walk, lean: Tensor) -> None:
 
 
 def _shrunk(walk: Walk, noise: Noise, rate: Tensor) -> Tensor:
-    """Normals are sparse, so a small value in a cell that the model seldom heeds is mostly noise."""
+    """Normals are sparse: a small value in a cell that the model seldom heeds is mostly noise."""
     own = walk.points.square().mean(1, keepdim=True) * walk.space.shape.numel()
     energy = (own * noise.grid.to_pixels(noise.heed[None])).sqrt()
     return walk.points * (1 - SHRINKAGE * rate * FAINT / (energy + FAINT))
