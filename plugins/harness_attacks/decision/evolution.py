@@ -91,7 +91,7 @@ def _shrunk(walk: Walk, noise: Noise, rate: Tensor) -> Tensor:
     """Normals are sparse: a small value in a cell that the model seldom heeds is mostly noise."""
     own = walk.points.square().mean(1, keepdim=True) * walk.space.shape.numel()
     energy = (own * noise.grid.to_pixels(noise.heed[None])).sqrt()
-    return walk.points * (1 - SHRINKAGE * rate * FAINT / (energy + FAINT))
+    return walk.points.addcdiv(-SHRINKAGE * FAINT * rate * walk.points, energy + FAINT)
 
 
 def _of_unit_length(walk: Walk, directions: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Grid:
         if self.is_fine:
             return values
         pixels: Tensor = functional.interpolate(values.flatten(0, -4), self._size)
-        return pixels.unflatten(0, values.shape[:-3])
+        return pixels.view(*values.shape[:-2], *self._size)
 
     def to_cells(self, images: Tensor) -> Tensor:
         return images if self.is_fine else functional.adaptive_avg_pool2d(images, self.shape[1:])

@@ -78,7 +78,7 @@ def test_a_masked_figure_is_marked_in_every_output(run, capsys, target):
         (gated(["pgd", "strongest"], masked()), 0),
         (gated(["pgd"], masked(), attack="pgd"), 0),
         (gated(["pgd"], masked(), robust_accuracy_at_least=None, clean_accuracy_at_least=0.9), 0),
-        (gated(["strongest"], opaque(lambda z: (z == z.amax(1, keepdim=True)).float())), 1),
+        (gated({"square": {"steps": 50}}, opaque(lambda z: torch.eye(4)[z.argmax(1)])), 1),
         (gated(["strongest"], Through(after=lambda z: z + torch.tensor([9.0, 0, 0, 0]))), 1),
     ],
     ids=["unmasked", "overcome", "one attack", "clean", "blind", "one answer"],
