@@ -99,4 +99,5 @@ def _of_unit_length(walk: Walk, directions: Tensor) -> Tensor:
     task, radii = walk.space.task, walk.state.radii.view(-1, 1, 1, 1)
     clean = task.images[walk.rows]
     lengths = task.norm.size(clean.addcmul(directions, radii).clamp_(0, 1) - clean)
-    return directions * (radii / lengths.view_as(radii).clamp(min=radii / 2))
+    unit: Tensor = directions * (radii / lengths.view_as(radii).clamp(min=radii / 2))
+    return unit
