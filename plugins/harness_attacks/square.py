@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -32,7 +33,9 @@ def square(
     area: Annotated[float, Field(gt=0, le=1)] = FIRST_AREA,
 ) -> Tensor:
     """Gradient-free random search over square windows. `area` is the first window's share."""
-    outputs = partial(task.steering(copy=False).expected, draws=COMPARISON_DRAWS)
+    # A faster copy may answer in the model's place, and is then checked by its outputs alone.
+    model = task.model.but(profile=replace(task.model.profile, differentiable=False))
+    outputs = partial(task.steering(model, bfloat16=False).expected, draws=COMPARISON_DRAWS)
     scores = Scores(None, takes_log=are_probabilities(task.model.predict(task.images[:PROBES])))
     rows = torch.arange(len(task.images), device=task.images.device)
     return random_search(task, outputs, scores, rows, steps, area, SHORTEST_SCHEDULE).best

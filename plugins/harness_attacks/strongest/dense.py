@@ -15,10 +15,13 @@ from harness_attacks.strongest.stages import CREEP, Schedule, Stage, restart
 
 _creep = partial(Ascent, softness=0.4, fade=1, rprop=True)
 SCOUT = Stage("scout", every_image, Ascent(14, "clean", softness=0.45, step=1.5))
+SOFT = Ascent(40, "random", softness=0.35, step=1.5, momentum=0, fade=1)
+SOFTEST = Ascent(90, "random", softness=0.6, noise=0.5, momentum=0)
+REHEATED = Ascent(50, "best", softness=0.15, step=0.7, noise=0.2)
 POLISH = (
     Stage(
         "polish",
-        partial(while_they_near, share=1 / 5),
+        partial(while_they_near, share=1 / 8),
         _creep(40, "best", softness=0.2, step=0.25, momentum=0.65),
     ),
     Stage(
@@ -38,13 +41,13 @@ USUAL = Schedule(
     ),
     # They differ, so that an image that resists one meets another.
     round=(
-        restart(1 / 2, Ascent(40, "random", softness=0.35, step=1.5, momentum=0, fade=1)),
+        restart(1 / 3, REHEATED),
+        restart(1 / 4, SOFT),
         restart(1 / 2, Ascent(30, "borrowed", softness=0.15, step=1)),
-        restart(1 / 3, Ascent(40, "random", softness=0.03, step=1.5, noise=0.3)),
-        restart(
-            1 / 4, Ascent(70, "random", softness=0.15, step=1, noise=0.5, fade=1.5, rprop=True)
-        ),
-        restart(1 / 5, Ascent(60, "random", softness=0.6, noise=0.5, momentum=0)),
+        restart(1 / 4, Ascent(40, "random", softness=0.03, step=1.5, noise=0.3)),
+        restart(1 / 4, Ascent(100, "random", softness=0.2, step=1, noise=0.5, fade=1)),
+        restart(1 / 6, SOFTEST),
+        restart(1 / 5, REHEATED),
         *POLISH,
     ),
     on_ridges=(
@@ -53,4 +56,13 @@ USUAL = Schedule(
         *POLISH,
     ),
     deeper=(Stage("evolution", partial(best_class_of_each, share=1 / 16), evolve),),
+)
+UNDER_L2 = USUAL._replace(
+    round=(
+        restart(1 / 2, SOFT),
+        restart(1 / 3, REHEATED),
+        restart(1 / 4, SOFTEST),
+        restart(1 / 4, Ascent(40, "best", softness=0.35, step=1, fade=1.5)),
+        *POLISH,
+    )
 )

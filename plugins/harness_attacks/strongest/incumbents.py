@@ -16,7 +16,7 @@ RECENT_SUCCESSES = 16
 # Within this share of the scores' deviation, rounding could give a margin the wrong sign.
 NEAR_A_TIE = 0.01
 # On a CPU a batch of this many multiplications, or this many rows, costs little more than one row.
-CHEAP_BATCH, CHEAP_ROWS = 2**26, 16
+CHEAP_BATCH, CHEAP_ROWS = 2**27, 16
 # A gap is within reach if it is at most this multiple of what one of the last few runs gained.
 REACH, REMEMBERED_RUNS = 3, 3
 

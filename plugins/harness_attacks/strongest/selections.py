@@ -12,6 +12,8 @@ from harness_attacks.strongest.incumbents import Incumbents
 MOST_REPEATS = 3
 # The nearest images try this many wrong classes in the survey, and the farthest try one.
 SURVEYED_CLASSES = 9
+# Restarts aim at no more classes than this for each image, on average.
+MOST_CLASSES = 3
 
 # Each run's rows, and the class that each aims at, if any. One ends before the next is chosen.
 Runs = Iterator[tuple[Tensor, Tensor | None]]
@@ -47,7 +49,8 @@ def _fell_far(incumbents: Incumbents, rows: Tensor) -> bool:
 
 
 def _worth_a_run(incumbents: Incumbents, wanted: int) -> int:
-    return min(wanted, max(incumbents.within_reach(), incumbents.fewest_rows))
+    most = MOST_CLASSES * incumbents.remaining
+    return min(wanted, most, max(incumbents.within_reach(), incumbents.fewest_rows))
 
 
 def most_promising(incumbents: Incumbents, share: float) -> Runs:
@@ -57,7 +60,7 @@ def most_promising(incumbents: Incumbents, share: float) -> Runs:
         yield rows, aims
         if _fell_far(incumbents, rows):
             wanted = min(2 * len(rows), share_of(incumbents, 1))
-        elif min(wanted, incumbents.within_reach()) <= 2 * len(rows):
+        elif _worth_a_run(incumbents, wanted) <= 2 * len(rows):
             return
 
 
