@@ -63,14 +63,14 @@ class Lottery(nn.Module):
 
     def forward(self, images):
         pixels, winner = (images[:, 0, 0] - 0.5) / 0.1, 2.0 * (images[:, 0, 1] > 0.5) - 1
-        lead = pixels.square().sum(1) + 2 * ((pixels * winner).amin(1) > 0.9) - 4.5
+        lead = pixels.square().sum(1) + 2 * ((pixels * winner).amin(1) > 0.9) - 5.5
         return torch.stack([torch.zeros_like(lead), lead], 1)
 
 
 def test_says_so_when_restarts_still_break_images_at_the_end():
-    images, labels = torch.full((200, 1, 2, 3), 0.5), torch.zeros(200, dtype=torch.long)
+    images, labels = torch.full((200, 1, 2, 4), 0.5), torch.zeros(200, dtype=torch.long)
     with seeded(0):
-        images[:, 0, 1] = torch.randint(2, (200, 3))
+        images[:, 0, 1] = torch.randint(2, (200, 4))
     result = attacked(strongest, Lottery(), images, labels, 0.1)
     assert result.robust.any() and result.notes["unsettled"] > 0
 
