@@ -1,6 +1,7 @@
 """Makes modules of a captured pass, and holds them against the model that it came from."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,9 +33,7 @@ class Replayed(nn.Module):
         super().__init__()
         self.replay, self.head = replay, head
         # Functions, which all copies share.
-        self.real_values: Callable[[Tensor], dict[Node, Tensor]] = lambda x: stand_ins.real_values(
-            x
-        )
+        self.real_values: Callable[[Tensor], Any] = lambda images: stand_ins.real_values(images)
         self.judge: Forward | None = None
 
     def forward(self, images: Tensor, watcher: Watcher | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Each finding fires on its own fault, and an honest model with sound attacks gets none."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -112,7 +113,7 @@ def test_outputs_that_give_a_search_nothing_to_go_by_are_serious(run):
     weights, bias = (each.detach().numpy() for each in linear().parameters())
 
     def one_hot(images):
-        scores = images.detach().flatten(1).numpy() @ weights.T + bias
+        scores = np.asarray(images.detach().flatten(1)) @ weights.T + bias
         return torch.from_numpy((scores == scores.max(1, keepdims=True)).astype("float32"))
 
     results = run(suite(["strongest"], Through(torch.nn.Identity(), one_hot), labelled(16), eps=1))
