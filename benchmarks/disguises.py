@@ -119,7 +119,7 @@ def main():
         parser.error(f"unknown models {sorted(unknown)}; expected some of {[*BUDGETS, 'vote']}")
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", FutureWarning)
-    for name in arguments.models or ["mnist-plain", "cifar10-resnet2b-robust", "vote"]:
+    for name in arguments.models or ["mnist-plain", "vote"]:
         if name == "vote":
             show(f"a vote of {', '.join(VOTERS)}", list(unlike_members(arguments.samples)))
             continue

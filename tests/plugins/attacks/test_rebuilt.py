@@ -335,3 +335,14 @@ def test_the_most_confident_member_is_no_vote(electorate):
     model = Classifier.of(Calling(chosen, *members), images)
     oracle = Oracle(Task(model, images, model(images).argmax(1), eps=0.05))
     assert "vote" not in {each.code for each in oracle.adaptations}
+
+
+def test_the_quantisation_of_exported_programs():
+    pytest.importorskip("torch.ao.quantization.fx._decomposed")
+    operators, levels = torch.ops.quantized_decomposed, (0.01, 0, 0, 255, torch.uint8)
+
+    def quantise(values):
+        steps = operators.quantize_per_tensor(values.detach(), *levels)
+        return operators.dequantize_per_tensor(steps, *levels)
+
+    assert likeness(around(quantise)) > 0.99
