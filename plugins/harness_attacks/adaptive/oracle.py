@@ -50,8 +50,8 @@ class Oracle:
             reasons["saturated"] = "a tanh or sigmoid is flat: its input breaks ties"
         if model.random:
             reasons["random"] = (
-                f"the output changes between calls: a gradient averages {self.steering.draws} "
-                f"draws (EOT) and a comparison {COMPARISON_DRAWS}"
+                "the output changes between calls: averaged gradients over draws (EOT), and "
+                f"comparisons over {COMPARISON_DRAWS}"
             )
         self.adaptations = tuple(Adaptation(code=code, why=why) for code, why in reasons.items())
 

@@ -1,7 +1,6 @@
 """Each finding fires on its own fault, and an honest model with sound attacks gets none."""
 
-from concurrent.futures import ThreadPoolExecutor
-
+import numpy as np
 import pytest
 import torch
 
@@ -136,11 +135,7 @@ def test_flat_outputs_are_serious_without_a_full_search_by_decisions(run, attack
     weights, bias = (each.detach().numpy() for each in linear().parameters())
 
     def one_hot(images):
-        with ThreadPoolExecutor(1) as elsewhere:
-            return elsewhere.submit(decided, images).result()
-
-    def decided(images):
-        scores = images.detach().flatten(1).numpy() @ weights.T + bias
+        scores = np.asarray(images.detach().flatten(1)) @ weights.T + bias
         return torch.from_numpy((scores == scores.max(1, keepdims=True)).astype("float32"))
 
     results = run(suite(attacks, Through(torch.nn.Identity(), one_hot), labelled(16)))
