@@ -64,13 +64,11 @@ def evolve(
     for _ in range(GENERATIONS):
         parents = fittest(parents, bred(parents[0], torch.cat([parents[0], founders[0], best], 1)))
     parents = population(POLISH, PARENTS, start=parents[0].flatten(0, 1))
-    parents = fittest(
-        parents, bred(torch.cat([best, parents[0]], 1), torch.cat([best, parents[0]], 1))
-    )
+    rivals = torch.cat([best, parents[0]], 1)
+    parents = fittest(parents, bred(rivals, rivals))
     points, margins = population(POLISH, PARENTS, start=parents[0].flatten(0, 1))
-    return ascend(
-        incumbents, surrogate, FINISH, rows, aims, start=points[each[:, 0], margins.argmax(1)]
-    )
+    winners = points[each[:, 0], margins.argmax(1)]
+    return ascend(incumbents, surrogate, FINISH, rows, aims, start=winners)
 
 
 def _varied(task: Task, ascent: Ascent) -> Ascent:

@@ -84,10 +84,8 @@ def while_they_near(incumbents: Incumbents, share: float) -> Runs:
         yield rows, None
         after = incumbents.gaps[rows]
         count = 2 * len(rows) if _fell_far(incumbents, rows) else 0
-        rows, order = (
-            torch.cat([rows[(after > 0) & (2 * after < before)], order[:count]]),
-            order[count:],
-        )
+        nearing = rows[(after > 0) & (2 * after < before)]
+        rows, order = torch.cat([nearing, order[:count]]), order[count:]
         if not len(rows):
             return
 
