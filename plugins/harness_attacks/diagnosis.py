@@ -7,10 +7,13 @@ from pydantic import BaseModel, ConfigDict
 
 # The adaptations that found scores behind the model's output.
 LOOKS_INSIDE = frozenset(
-    {"bridge", "hidden-logits", "rebuilt", "saturated", "straight-through", "transfer", "vote"}
+    {"bridge", "hidden-logits", "rebuilt", "saturated"}
+    | {"straight-through", "transfer", "unblocked", "vote"}
 )
 # Those that show that the model's own gradient would not do.
 DETOURS = LOOKS_INSIDE | {"probabilities", "random"}
+# The gradient was only a guess, so the search went on as if there were none.
+ROUGH = "rough-gradient"
 
 
 class Adaptation(BaseModel):
@@ -75,7 +78,7 @@ class Diagnosis(BaseModel):
     @property
     def was_misled(self) -> bool:
         """Whether it had a gradient to follow, and was hampered all the same."""
-        return bool(self.hampered and self.codes and "no-gradient" not in self.codes)
+        return bool(self.hampered and self.codes and not {"no-gradient", ROUGH} & self.codes)
 
     @property
     def broken_without_gradients(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from harness import Results
@@ -72,7 +73,8 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
             f"None of the attacks applies under {', '.join(idle.unique())}, so there is no figure. "
             "summary.csv has each one's reason. Add an attack that does.",
         )
-    if probed is not None:
+    # Without a gradient, outputs that never move are decisions and not probabilities.
+    if probed is not None and (facts["differentiable"] or not np.all(probed.get("flat", False))):
         yield from _check_outputs(model, probed)
     yield from _check_gradient(results, model, probed)
 
@@ -136,17 +138,18 @@ def _check_gradient(results: Results, model: str, probed: Arrays | None) -> Iter
     settled = _settled_by_decisions(results, model, rows)
     unsettled = rows[~settled.groupby([rows["threat"], rows["eps"]]).transform("any")]
     if share("flat") >= SUSPICIOUS_SHARE and (blind := _blind_attacks(results, model, unsettled)):
+        threats = ", ".join(unsettled["threat"].unique())
         message = (
             f"The outputs do not move at all under noise on {share('flat'):.0%} of the probed "
-            "images. The attack found no scores behind them, and no full search by decisions "
-            "made up for that, so its figure may be far too high. Give the model with its logits "
-            "as output, or read in run.json's notes why that search fell short."
+            f"images. Under {threats} the attack found no scores behind them, and no full search "
+            "by decisions made up for that, so its figure may be far too high. Give the model with "
+            "its logits as output, or read in run.json's notes why that search fell short."
         )
         yield from (Finding(model, name, "no-gradient", "serious", message) for name in blind)
         return
     shields = rows["strong"]
     if not results.record["models"][model]["differentiable"]:
-        seen = "The output has no gradient to the input, so gradient attacks were skipped"
+        seen = "The output has no gradient to the input, so gradient attacks cannot run"
         # With scores to go by, a full search without gradients is no evidence against a figure.
         shields = rows["attack"].map(lambda name: results.record["attacks"][name]["strong"])
     elif share("zero_gradient") >= SUSPICIOUS_SHARE:

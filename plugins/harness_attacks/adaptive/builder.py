@@ -16,10 +16,12 @@ from harness_attacks.adaptive.stand_ins import StandIns
 from harness_attacks.capture.graph import CaptureError, Node
 from harness_attacks.capture.recorder import Forward, capture, filled, unwatched
 from harness_attacks.capture.replay import Replay, Watcher
+from harness_attacks.diagnosis import ROUGH
 
 # On most probes the outputs may differ by this share of their spread, and by more where values are
 # rounded: int8 kernels differ, and on some processors their sums overflow.
 EXACT, FAITHFUL, FAITHFUL_IF_ROUNDED, MOST_PROBES = 1e-3, 0.1, 0.5, 0.85
+NEARLY_ALL = 0.95
 SAME_GRADIENT = 1e-2
 VOTE_PROBES = 64
 # ReLU6 is an ordinary activation. It alone is no reason to rebuild a model.
@@ -134,12 +136,24 @@ class Builder:
             errors = _errors(
                 *(torch.cat([self._alike(run, each) for each in parts]) for run in runs)
             )
-        share = FAITHFUL_IF_ROUNDED if self.changed["straight-through"] else FAITHFUL
-        if (close := float((errors <= share).float().mean())) < MOST_PROBES:
+        if (close := float((errors <= self._tolerance).float().mean())) < MOST_PROBES:
             raise CaptureError(
                 f"a replay of its operators gives other outputs on {1 - close:.0%} of the probes"
             )
         return bool((errors <= EXACT).all())
+
+    def holds_at(self, images: Tensor) -> bool:
+        """Whether the captured operators are those that the model runs on these images too."""
+        module = self.module([self.graph.output])
+        with torch.no_grad():
+            errors = [
+                _errors(self.forward(each), module(each)) for each in images.split(len(self.probes))
+            ]
+        return bool((torch.cat(errors) <= self._tolerance).float().mean() >= NEARLY_ALL)
+
+    @property
+    def _tolerance(self) -> float:
+        return FAITHFUL_IF_ROUNDED if self.changed["straight-through"] else FAITHFUL
 
     def smoothed(self, module: Replayed) -> Replayed:
         """Without the rounding in its hidden layers, if that changes little.
@@ -176,6 +190,8 @@ class Builder:
             found["bounds"] = f"{names} has no slope at or past its bound: gave it one"
         if self.stand_ins.nodes:
             found["stand-in"] = "a step outside torch could not be followed: fitted its gradient"
+        if self.stand_ins.are_rough:
+            found[ROUGH] = "the fit to a step outside torch leaves much of it unexplained"
         blocked = (
             sorted(changed["partly-blocked"])
             + ["a step outside torch"] * self.stand_ins.lack_slopes

@@ -1,6 +1,6 @@
 """A differentiable model, rebuilt from the operators that another one runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +30,10 @@ class Rebuilt:
     # Adaptation codes with their reasons: for its scores, and for its gradient.
     other_scores: dict[str, str]
     slopes: dict[str, str]
+    # Whether the model branches on a value in Python, where another view can follow every branch.
+    branches_in_sight: bool
+    # Whether it is still faithful on these images.
+    holds_at: Callable[[Tensor], bool]
 
 
 def rebuild(model: Classifier, scores: Scores, probes: Tensor) -> Rebuilt | None:
@@ -88,14 +92,25 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
             reasons["hidden-logits"] = "an earlier result already orders the classes, undistorted"
     if model.random and not any(map(_draws, builder.graph.nodes)):
         raise CaptureError("it draws outside torch")
-    if can_be_judged and not is_exact:
+    graph = builder.graph
+    if can_be_judged and (graph.branches or not is_exact):
         module.judge = lambda images: builder.forward(images)
     slopes = builder.reasons()
     if is_same and not slopes:
         slopes["own-gradient"] = "the model's own gradient is the same, but could not be blurred"
-    rebuilt, tells_more = _classifier(model, module, builder.graph), bool(reasons or module.judge)
+    rebuilt, tells_more = _classifier(model, module, graph), bool(reasons or module.judge)
     supersedes = (is_same or bool(module.judge)) and "partly-blocked" not in slopes
-    return Rebuilt(rebuilt, Scores(None, takes_log), tells_more, supersedes, reasons, slopes)
+    may_differ = graph.branches and can_be_judged and "vote" not in reasons
+    return Rebuilt(
+        rebuilt,
+        Scores(None, takes_log),
+        tells_more,
+        supersedes,
+        reasons,
+        slopes,
+        branches_in_sight=graph.branches and not graph.is_opaque,
+        holds_at=builder.holds_at if may_differ else lambda _: True,
+    )
 
 
 def _draws(node: Node) -> bool:

@@ -29,6 +29,7 @@ def _spellings(*names: str) -> dict[Callable[..., Any], str]:
 ACTIVATIONS = _spellings("relu", "leaky_relu", "tanh", "sigmoid", "sign")
 ACTIVATIONS |= dict.fromkeys(_spellings("relu_"), "relu")
 STAIRCASES = _spellings("round", "floor", "ceil", "trunc")
+DETACHES = _spellings("detach")
 WEIGHTED = _spellings("conv2d", "linear")
 
 
@@ -41,6 +42,8 @@ class Relaxation:
     widens: bool = False
     # Whether the gradient skips from the first weighted layer straight to the pixels.
     bridges: bool = False
+    # Whether `no_grad`, `inference_mode` and `detach` are ignored.
+    unblocks: bool = False
     # The call whose result stands in for the output: the logits behind a softmax, say.
     tap: Call | None = None
     # Sees, and may replace, each result that has one column per class.
@@ -68,6 +71,7 @@ class _Pass(TorchFunctionMode):
         super().__init__()
         self.relaxation, self.images, self.classes = relaxation, images, classes
         self.awaits_bridge = relaxation.bridges and images.requires_grad
+        self.unblocks = relaxation.unblocks and images.requires_grad
         self.activations = 0
         self.calls: Counter[Callable[..., Any]] = Counter()
         self.tapped: Tensor | None = None
@@ -75,7 +79,8 @@ class _Pass(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = self._call(function, args, kwargs or {})
+        call_it = self._unblocked if self.unblocks else self._call
+        result = call_it(function, args, kwargs or {})
         if not (self.relaxation.tap or self.relaxation.watcher):
             return result
         if isinstance(result, Tensor) and result.ndim == 2 and result.shape[1] == self.classes:
@@ -87,6 +92,12 @@ class _Pass(TorchFunctionMode):
                 if call == self.relaxation.tap:
                     self.tapped = result.clone()
         return result
+
+    def _unblocked(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function in DETACHES:
+            return args[0]
+        with torch.inference_mode(False), torch.enable_grad():
+            return self._call(function, args, kwargs)
 
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if args and self.awaits_bridge and function in WEIGHTED:
@@ -149,7 +160,7 @@ def relaxed(model: Classifier, relaxation: Relaxation) -> Classifier:
 
     profile = replace(
         model.profile,
-        differentiable=model.differentiable or relaxation.bridges,
+        differentiable=model.differentiable or relaxation.bridges or relaxation.unblocks,
         last_weighted_layer=inside(model.profile.last_weighted_layer),
     )
     module = _Relaxed(model.module, relaxation, model.classes)

@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.search import are_probabilities, logits_of_probabilities
+from harness.search import are_probabilities, logits_of_probabilities, seeded
 from harness_attacks.capture.graph import CaptureError, Graph, Node
 from harness_attacks.capture.recorder import Forward, crossings, filled
 
@@ -23,12 +23,17 @@ SOURCES, MOST_BENDS, KERNEL = 4, 4, 5
 MOST_SAMPLES = 2**16
 # A matrix takes twice as many passes to fit as it has inputs.
 MOST_INPUTS = 2048
+# A fit is rough below the first share if it stands for whole layers, and else below the second.
+CLOSE_DENSE, CLOSE = 0.9999, 0.8
+# For a network: its samples for each of a matrix's, its hidden units, and its training.
+MORE_SAMPLES, HIDDEN, TRAINING_STEPS, BATCH = 4, 128, 1500, 128
 
 
 class StandIn(NamedTuple):
     explained: float
     source: Node
     function: Forward
+    close: float = CLOSE
 
 
 class StandIns:
@@ -40,7 +45,7 @@ class StandIns:
         self._piece, self._in_pieces = len(graph.input.value), False
         self._probes = probes = filled(probes, 2 * self._piece)
         self.nodes: dict[Node, Node] = {}
-        self.are_exact, self.lack_slopes = True, False
+        self.are_exact, self.are_rough, self.lack_slopes = True, False, False
         if not self._entries:
             return
         self._in_pieces = not {*self._entries.values()} <= self._crossings(probes).keys()
@@ -50,6 +55,7 @@ class StandIns:
                 raise CaptureError("its steps outside torch differ from image to image")
             best = self._best(entry, values)
             self.are_exact &= best.explained >= EXACT
+            self.are_rough |= best.explained < best.close
             self.lack_slopes |= best.explained < USEFUL
             self.nodes[entry] = _translation(entry, best, self._piece, probes.device)
 
@@ -87,10 +93,15 @@ class StandIns:
         inputs = values[sources[0]].shape[1]
         is_filtered = len(self._shape(entry)) > 1 and best.explained >= USEFUL
         if best.explained < GOOD and inputs <= MOST_INPUTS and not is_filtered:
-            many = [self._crossings(each) for each in self._mixtures(3 * inputs + 256)]
-            pairs = (torch.cat([each[node] for each in many]) for node in (sources[0], entry))
-            found = _scored(_matrix, sources[0], *pairs)
-            best = found if found.explained >= GOOD else best
+            for fit, more in ((_matrix, 1), (_network, MORE_SAMPLES)):
+                many = [self._crossings(each) for each in self._mixtures(more * (3 * inputs + 256))]
+                pairs = (torch.cat([each[node] for each in many]) for node in (sources[0], entry))
+                found = _scored(partial(_in_logits, fit), sources[0], *pairs)._replace(
+                    close=CLOSE_DENSE
+                )
+                best = found if found.explained > max(best.explained, USEFUL) else best
+                if best.explained >= CLOSE_DENSE:
+                    break
         return best
 
     def _shape(self, node: Node) -> tuple[int, ...]:
@@ -195,18 +206,35 @@ def _filter(
     return filtered
 
 
+def _in_logits(fit: Fit, inputs: Tensor, outputs: Tensor) -> Forward:
+    """Probabilities are fitted as a softmax."""
+    if not are_probabilities(outputs):
+        return fit(inputs, outputs)
+    logits = logits_of_probabilities(outputs)
+    function = fit(inputs, logits - logits.mean(1, keepdim=True))
+    return lambda rows: function(rows).softmax(1)
+
+
 def _matrix(inputs: Tensor, outputs: Tensor) -> Forward:
-    """A linear map, or a softmax of one."""
-    if is_softmax := are_probabilities(outputs):
-        outputs = logits_of_probabilities(outputs)
-        outputs = outputs - outputs.mean(1, keepdim=True)
     weights = _least_squares(functional.pad(inputs, (0, 1), value=1), outputs)
+    return lambda rows: torch.addmm(weights[-1], rows, weights[:-1])
 
-    def mapped(rows: Tensor) -> Tensor:
-        result = torch.addmm(weights[-1], rows, weights[:-1])
-        return result.softmax(1) if is_softmax else result
 
-    return mapped
+def _network(inputs: Tensor, outputs: Tensor) -> Forward:
+    """One hidden layer of ReLUs, trained on standardised values."""
+    centre, scale, level, size = inputs.mean(0), inputs.std(), outputs.mean(0), outputs.std()
+    with seeded(0), torch.enable_grad():
+        layers = nn.Linear(inputs.shape[1], HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, outputs.shape[1])
+        network = nn.Sequential(*layers).to(inputs.device)
+        optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.1)
+        for step, rows in enumerate(torch.randint(len(inputs), (TRAINING_STEPS, BATCH))):
+            optimizer.param_groups[0]["lr"] = 0.003 * (1 - step / TRAINING_STEPS)
+            optimizer.zero_grad()
+            guess = network((inputs[rows] - centre) / scale)
+            functional.mse_loss(guess, (outputs[rows] - level) / size).backward()
+            optimizer.step()
+    network.requires_grad_(False)
+    return lambda rows: level + size * network((rows - centre) / scale)
 
 
 def _least_squares(terms: Tensor, targets: Tensor) -> Tensor:

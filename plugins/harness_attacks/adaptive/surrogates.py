@@ -26,6 +26,7 @@ ALIKE = 0.99
 ROUTES = {
     "rebuilt": "the gradient comes from a model rebuilt from the operators that this one runs",
     "own-gradient": "the model's own gradient reaches the pixels",
+    "unblocked": "the gradient comes from the model with `no_grad` and `detach` ignored",
     "bridge": "the gradient skips from the first weighted layer to the pixels, past a step that "
     "blocks or distorts it",
     "transfer": "the gradient comes from the model without its defenses",
@@ -92,26 +93,34 @@ class Surrogate:
 
 def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
     """The views that give a gradient, without those that repeat an earlier one's."""
-    views = {
-        "own-gradient": (task.model, oracle.own_scores),
-        "bridge": (task.model, oracle.own_scores),
-    }
     probes, rebuilt = oracle.probes, oracle.rebuilt
+    # Of two alike the first is kept. A rebuilt model knows only one way through any branches.
+    routes = ["rebuilt", "own-gradient", "bridge"] if rebuilt else ["own-gradient", "bridge"]
+    if rebuilt and rebuilt.branches_in_sight:
+        routes = ["own-gradient", "unblocked", "rebuilt", "bridge"]
+    elif any(each.code == "not-rebuilt" for each in oracle.adaptations):
+        routes.insert(1, "unblocked")
+    views = dict.fromkeys(routes, (task.model, oracle.own_scores))
     if rebuilt:
-        views = {"rebuilt": (rebuilt.model, rebuilt.scores), **views}
+        views["rebuilt"] = rebuilt.model, rebuilt.scores
     if undefended := task.model.undefended:
         views["transfer"] = undefended, Scores.of(undefended, probes)
     surrogates: list[Surrogate] = []
     gradients: list[Tensor] = []
     for route, (model, scores) in views.items():
-        relaxation = Relaxation(bridges=route == "bridge", tap=scores.tap)
+        relaxation = Relaxation(
+            bridges=route == "bridge", unblocks=route == "unblocked", tap=scores.tap
+        )
         slopes = rebuilt.slopes if rebuilt and route == "rebuilt" else {}
         view = relaxed(model, relaxation)
         surrogate = Surrogate(route, view, relaxation, scores, probes, task, slopes)
         widen_if_faithful(surrogate.model, relaxation, probes)
         try:
             gradient = surrogate.probe()
-        except RuntimeError as error:  # The model may overwrite what a wider slope needs.
+        except RuntimeError as error:
+            if relaxation.unblocks:  # The model needs its `detach`, as before a NumPy step.
+                continue
+            # The model may overwrite what a wider slope needs.
             if not (relaxation.widens and "inplace" in str(error).replace("-", "")):
                 raise
             gradient = None

@@ -59,6 +59,8 @@ class Graph:
     entries: dict[int, Node]
     # Whether the operators ran out of Python's sight, as in TorchScript, or on pieces of the batch.
     is_opaque: bool
+    # Whether it looked at a value, so that other images may take other operators.
+    branches: bool
 
     def leading_to(self, ends: Iterable[Node]) -> list[Node]:
         return leading_to(self.nodes, ends)

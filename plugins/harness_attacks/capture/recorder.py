@@ -54,7 +54,9 @@ def capture(model: Forward, images: Tensor) -> Graph:
     if not isinstance(output, Node):
         raise CaptureError("its output does not depend on the images")
     is_opaque = recorder.ran_unseen or bool(piece)
-    return Graph(nodes[0], nodes, output, outside.exits, outside.entries, is_opaque)
+    return Graph(
+        nodes[0], nodes, output, outside.exits, outside.entries, is_opaque, recorder.branches
+    )
 
 
 def crossings(model: Forward, images: Tensor, count: int) -> tuple[list[Tensor], list[Tensor]]:
@@ -111,7 +113,7 @@ class _Recorder(TorchDispatchMode):
         self.memory, self._enough = Memory(), enough
         self.outside = Outside(self.memory, self.bookkeeping, elsewhere)
         self.output: Node | Tensor | None = None
-        self.in_a_call = self.ran_unseen = self._is_busy = False
+        self.in_a_call = self.ran_unseen = self.branches = self._is_busy = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -179,6 +181,7 @@ class _Recorder(TorchDispatchMode):
         if not varies and (written is None or not self.memory.holds(written)):
             return result
         self.ran_unseen |= not self.in_a_call
+        self.branches |= _looks_at_values(op, args, result)
         is_write = written is not None and torch.Tag.inplace_view not in op.tags
         pure = op if written is None else _pure(op)
         with self.bookkeeping():
@@ -213,6 +216,13 @@ def _recorded(
             with recorder.bookkeeping():
                 recorder.output = recorder.outside.read(outputs)
     return recorder
+
+
+def _looks_at_values(op: Any, args: Any, result: Any) -> bool:
+    """Whether it gives Python a number, or a tensor whose shape depends on the values."""
+    if op is torch.ops.aten.index.Tensor:
+        return any(each.dtype == torch.bool for each in found_in(args[1], Tensor))
+    return isinstance(result, int | float) or torch.Tag.dynamic_output_shape in op.tags
 
 
 def _piece(nodes: list[Node]) -> int:

@@ -10,7 +10,7 @@ from harness import Task, attack
 from harness.search import NORMS
 from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
-from harness_attacks.diagnosis import Adaptation, Diagnosis
+from harness_attacks.diagnosis import ROUGH, Adaptation, Diagnosis
 from harness_attacks.strongest.glance import GLANCE, all_broken_at_a_glance, glance
 from harness_attacks.strongest.gradient_free import (
     DECISION,
@@ -62,14 +62,17 @@ def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
             unsettled = _run_until_settled(incumbents, surrogate, schedule.round_for(incumbents))
             for stage in schedule.deeper if count else ():
                 unsettled += _run(incumbents, surrogate, stage)
-        adaptations += search_without_gradients(incumbents, has_gradient=surrogate is not None)
+        if surrogate and not count:
+            adaptations += _check_branches(incumbents, surrogate)
+        lacking = next((e.why for e in adaptations if e.code in ("no-gradient", ROUGH)), None)
+        adaptations += search_without_gradients(incumbents, has_gradient=not lacking)
     diagnosis = Diagnosis(
         adaptations=(*oracle.adaptations, *adaptations),
         broken_by=incumbents.broken_by,
         stage_per_image=tuple(incumbents.stage_per_image),
         gradient_free_stages=(SQUARE, DECISION),
         unsettled=unsettled if incumbents.remaining else 0,
-        hampered=why_hampered(incumbents, surrogate),
+        hampered=why_hampered(incumbents, lacking),
     )
     task.notes.update(diagnosis.as_notes())
     return incumbents.best
@@ -101,6 +104,14 @@ def _run(incumbents: Incumbents, surrogate: Surrogate, stage: Stage) -> int:
                     search = stage.climb(incumbents, surrogate, rows[part], aimed)
                     incumbents.take(stage.name, rows[part], search)
     return before - incumbents.remaining
+
+
+def _check_branches(incumbents: Incumbents, surrogate: Surrogate) -> list[Adaptation]:
+    """A model may take another branch near a boundary than on the probes."""
+    rebuilt, left = incumbents.oracle.rebuilt, incumbents.best[~incumbents.broken]
+    if not (rebuilt and surrogate.route == "rebuilt" and len(left)) or rebuilt.holds_at(left):
+        return []
+    return [Adaptation(code=ROUGH, why="the model takes branches that its rebuilt form lacks")]
 
 
 def _choose(

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.decision.attack import DECISION_NORMS, QUERIES, search_by_decisions
 from harness_attacks.diagnosis import Adaptation
 from harness_attacks.sparse_moves import SPARSE_MOVES
@@ -118,11 +117,11 @@ def _search_by_decisions(incumbents: Incumbents, rows: Tensor) -> list[Adaptatio
     return [found.adaptation]
 
 
-def why_hampered(incumbents: Incumbents, surrogate: Surrogate | None) -> str | None:
+def why_hampered(incumbents: Incumbents, without_gradient: str | None) -> str | None:
     if not incumbents.remaining:
         return None
-    if surrogate is None:
-        return NO_GRADIENT
+    if without_gradient:
+        return without_gradient
     broken = incumbents.broken_by
     without = broken.get(SQUARE, 0) + broken.get(DECISION, 0)
     if without >= max(FEWEST_TO_DOUBT, sum(broken.values()) - without - broken.get("clean", 0)):
