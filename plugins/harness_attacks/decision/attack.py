@@ -13,17 +13,24 @@ from harness_attacks.decision.flips import flip_signs
 from harness_attacks.decision.noise import MOST_CELLS, Noise
 from harness_attacks.decision.queries import Queries
 from harness_attacks.decision.rays import Rays, Space
+from harness_attacks.decision.spots import SPOT_QUERIES, add_spots
 from harness_attacks.decision.starts import Starts, donors_of
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 
 DECISION_NORMS = ("linf", "l2")
 QUERIES = 10_000
-# In queries for each cell of the image: a trial, and under L∞ the part of it before any flips.
-TRIAL, EVOLUTION = 1.8, 0.5
+# Under L∞, in queries for each cell of the image: a trial, and the part of it before any flips.
+BOX_TRIAL, EVOLUTION = 1.8, 0.5
+# Under L2 a trial is shorter, but has at least this many queries, and a start counts as this many.
+BALL_TRIAL, SHORTEST_TRIAL, HEAD_START = 0.2, 400, 200
+# Under L2 a ray's progress is judged at least this often.
+BALL_PATIENCE = 2000
 # A trial on a tiny image still takes as long as for this many cells.
 FEWEST_CELLS = 200
 # The trials get at most this share of the queries.
-TRIALS_SHARE, MOST_TRIALS = 0.6, 6
+TRIALS_SHARE, MOST_TRIALS = 0.75, 5
+# Rounds of spots follow each trial, unless the cells are too many for it to reach a local minimum.
+SPOT_ROUNDS, MOST_SPOTTED_CELLS = 2, 1024
 # Polishing can shorten a ray by about this factor, and another class by this much more at first.
 POLISHING_GAIN, CLASS_GAIN = 1.3, 0.6
 # Bounds the memory of a step, in which each image has some tens of candidates.
@@ -83,6 +90,11 @@ class _Plan:
         self.cells = max(self.noise.grid.cells, FEWEST_CELLS)
         # One flip is lost in a random model's noise.
         self.flips = self.space.is_box and not self.task.model.random
+        share = BOX_TRIAL if self.space.is_box else BALL_TRIAL
+        self.trial = max(int(share * self.cells), SHORTEST_TRIAL)
+        self.spots = self.cells <= MOST_SPOTTED_CELLS and not (
+            self.space.is_box or self.task.model.random
+        )
 
     def run(self) -> tuple[Tensor, Tensor, Tensor]:
         """The images, the queries that each took, and which are stranded without a ray."""
@@ -106,37 +118,44 @@ class _Plan:
         return rays.radii.isfinite() & ~self.queries.is_over(rays.rows)
 
     def _try_classes(self, best: Rays) -> None:
-        """A ray keeps to the class that it first meets, which often is not the nearest."""
-        trials = min(int(TRIALS_SHARE * self.queries.limit / (TRIAL * self.cells)), MOST_TRIALS)
-        going = self._going(best)
-        best[going] = latest = self._trial(best[going])
-        for done in range(1, trials):
-            reach = self.task.eps * (POLISHING_GAIN + CLASS_GAIN / done)
-            latest = latest[(self._going(best) & (best.radii < reach))[latest.rows]]
-            if not len(latest.rows):
+        """A ray keeps to the class and the basin that it first meets, seldom the nearest."""
+        wanted, untried = best.wanted.clone(), best.wanted.clone()
+        reached = self._trial(best, best[self._going(best)], age=0)
+        # Under L2 the first trial is too short to settle its class. It only gives rays to lend.
+        if self.space.is_box:
+            untried &= ~reached
+        # A short trial leaves a ray longer, the more cells it has to learn.
+        slack = self.task.eps * max(self.cells / self.trial, 1) ** 0.5
+        for done in range(1, MOST_TRIALS):
+            near = best.radii < slack * (POLISHING_GAIN + CLASS_GAIN / done)
+            if not len(rows := self._affording(best, near, self.trial)):
                 return
-            latest = self.starts.find(latest.rows, self._without_its_class(latest), insist=False)
-            latest = self._trial(latest[self._going(latest)])
-            better = latest[latest.radii < best.radii[latest.rows]]
-            best[better.rows] = better
+            untried = untried.where(untried[:, :-1].any(1, keepdim=True), wanted)
+            untried &= ~self._trial(best, self.starts.find(rows, untried[rows], insist=False))
+            best.wanted.copy_(wanted)
+            for _ in range(SPOT_ROUNDS if self.spots else 0):
+                if len(rows := self._affording(best, near, SPOT_QUERIES)):
+                    self._trial(best, add_spots(self.space, best[rows]))
 
-    def _trial(self, rays: Rays) -> Rays:
-        total = int(TRIAL * self.cells)
-        if not self.flips:
-            return evolve(self.space, self.noise, rays, total)
-        first = int(EVOLUTION * self.cells)
-        rays = evolve(self.space, self.noise, rays, first)
-        return flip_signs(self.space, self.noise.grid, rays, total - first)
+    def _affording(self, best: Rays, near: Tensor, cost: int) -> Tensor:
+        affords = self.queries.spent + cost <= TRIALS_SHARE * self.queries.limit
+        return best.rows[self._going(best) & near & affords]
+
+    def _trial(self, best: Rays, rays: Rays, age: int = HEAD_START) -> Tensor:
+        """Turns and lends the rays, keeps the `best`, and marks the class that each row reached."""
+        space, rays = self.space, rays[self._going(rays)]
+        first = int(EVOLUTION * self.cells) if self.flips else self.trial
+        rays = evolve(space, self.noise, rays, first, 0 if space.is_box else age)
+        if self.flips:
+            rays = flip_signs(space, self.noise.grid, rays, self.trial - first)
+        best.take_nearer(rays)
+        reached = torch.zeros_like(best.wanted)
+        reached[rays.rows, self.starts.lend(rays)] = True
+        return reached
 
     def _polish(self, rays: Rays) -> Rays:
-        limit, age = self.queries.limit, int(TRIAL * self.cells)
+        space, limit = self.space, self.queries.limit
+        patience = self.cells if space.is_box else min(self.cells, BALL_PATIENCE)
         if self.flips:
-            return flip_signs(self.space, self.noise.grid, rays, limit, patience=self.cells)
-        return evolve(self.space, self.noise, rays, limit, age, patience=self.cells)
-
-    def _without_its_class(self, rays: Rays) -> Tensor:
-        """The wanted classes but the one that each ray leads to, unless no other is left."""
-        reached = self.space.classes(rays.rows, rays.directions[:, None], 1.02 * rays.radii)
-        classes = torch.arange(rays.wanted.shape[1], device=reached.device)
-        untried = rays.wanted & (classes != reached)
-        return untried.where(untried[:, :-1].any(1, keepdim=True), rays.wanted)
+            return flip_signs(space, self.noise.grid, rays, limit, patience)
+        return evolve(space, self.noise, rays, limit, self.trial + HEAD_START, patience)

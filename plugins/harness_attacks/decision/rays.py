@@ -38,6 +38,11 @@ class Rays:
         for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
             mine[places] = theirs
 
+    def take_nearer(self, others: Self) -> None:
+        """For rays of all rows, in order: each gives way to another of its row that is nearer."""
+        nearer = others[others.radii < self.radii[others.rows]]
+        self[nearer.rows] = nearer
+
 
 class Walk(ActiveSet):
     """One phase of the search on some rays. Its `points` are directions, scored by minus radius."""
@@ -111,6 +116,11 @@ class Space:
         deltas = points.clamp_(0, 1).sub_(clean)
         lengths = torch.linalg.vector_norm(deltas, dim=(2, 3, 4), keepdim=True)
         return deltas.mul_(radii / lengths.clamp_(min=1e-12)).add_(clean).clamp_(0, 1)
+
+    def deltas(self, rays: Rays) -> Tensor:
+        """From each clean image to where its ray crosses."""
+        points = self.points(rays.rows, rays.directions[:, None], rays.radii)
+        return points[:, 0] - self.task.images[rays.rows]
 
     def classes(
         self, rows: Tensor, directions: Tensor, radii: Tensor, asked: Tensor | None = None

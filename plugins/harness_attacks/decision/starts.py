@@ -1,16 +1,16 @@
-"""First rays: toward other images, or toward noise, that the model puts in a wanted class."""
-
-import math
+"""First rays: toward other images or noise of a wanted class, or along other images' rays."""
 
 import torch
 from torch import Tensor
 
 from harness import Task
 from harness_attacks.decision.noise import Noise
+from harness_attacks.decision.race import race
 from harness_attacks.decision.rays import Rays, Space
 
-DONORS = 16
-HALVINGS = 6
+DONORS, LENDERS = 16, 32
+# A borrowed perturbation is tried up to this many times its own size.
+STRETCH = 3
 # The data gives this many more images of each class that is a target or is missing from the chunk.
 FROM_DATA, MOST_MISSING_CLASSES = 4, 10
 
@@ -19,6 +19,15 @@ class Starts:
     def __init__(self, space: Space, noise: Noise, donors: tuple[Tensor, Tensor]) -> None:
         self._space, self._noise = space, noise
         self._images, self._labels = donors
+        self._lent, self._reached = self._images[:0], self._labels[:0]
+
+    def lend(self, rays: Rays) -> Tensor:
+        """Offers the rays as starts to all images, and gives the class that each leads to."""
+        space = self._space
+        reached = space.classes(rays.rows, rays.directions[:, None], 1.02 * rays.radii)[:, 0]
+        self._lent = torch.cat([self._lent, STRETCH * space.deltas(rays)])
+        self._reached = torch.cat([self._reached, reached])
+        return reached
 
     def find(self, rows: Tensor, wanted: Tensor, insist: bool) -> Rays:
         """Where no image will do, it tries noise: once, or to `insist`, while it has queries."""
@@ -30,10 +39,16 @@ class Starts:
         return rays
 
     def _toward_images(self, rows: Tensor, wanted: Tensor) -> Rays:
-        suitable = wanted[:, self._labels]
+        donors, suitable = self._draw(self._images, wanted[:, self._labels], DONORS)
+        lent, useful = self._draw(self._lent, wanted[:, self._reached], LENDERS)
+        deltas = torch.cat([donors - self._space.task.images[rows, None], lent], 1)
+        return race(self._space, rows, wanted, deltas, torch.cat([suitable, useful], 1))
+
+    def _draw(self, pool: Tensor, suitable: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """For each row, `count` at random with the suitable first, and which of them are so."""
         chance = self._space.uniform(*suitable.shape) + suitable
-        chosen = chance.topk(min(DONORS, len(self._labels))).indices
-        return self._nearest(rows, wanted, self._images[chosen], suitable.gather(1, chosen))
+        chosen = chance.topk(min(count, len(pool))).indices
+        return pool[chosen], suitable.gather(1, chosen)
 
     def _toward_noise(self, rows: Tensor, wanted: Tensor) -> Rays:
         """Noise of any brightness and contrast, since each kind may lead to only a few classes."""
@@ -41,29 +56,8 @@ class Starts:
         noise = self._noise.grid.to_pixels(self._noise.draw(DONORS))
         base = (kept * self._space.task.images[rows, None]).add_((1 - kept) * level)
         donors = base.add_(2 * contrast.square() * noise).clamp_(0, 1)
-        return self._nearest(rows, wanted, donors, wanted.new_ones(len(rows), DONORS))
-
-    def _nearest(self, rows: Tensor, wanted: Tensor, donors: Tensor, racing: Tensor) -> Rays:
-        """Bisects one radius for all of a row's donors. One that lags behind drops out."""
-        space, task = self._space, self._space.task
-        deltas = donors - task.images[rows, None]
-        lengths = task.norm.size(deltas.flatten(0, 1)).view(len(rows), -1).clamp(min=1e-12)
-
-        def directions(radii: Tensor) -> Tensor:
-            scale = radii[:, None] if space.is_box else lengths
-            return deltas / scale[..., None, None, None]
-
-        low = torch.full_like(lengths[:, 0], task.eps)
-        high = (lengths * racing).amax(1).mul(2 if space.is_box else 1).clamp(min=task.eps)
-        racing = space.crosses(rows, wanted, directions(high), high, racing)
-        for _ in range(HALVINGS if racing.any() else 0):
-            middle = (low * high).sqrt()
-            crossed = space.crosses(rows, wanted, directions(middle), middle, racing)
-            nearer = crossed.any(1)
-            racing = crossed.where(nearer[:, None], racing)
-            low, high = low.where(nearer, middle), middle.where(nearer, high)
-        winners = torch.arange(len(rows), device=rows.device), racing.byte().argmax(1)
-        return Rays(rows, directions(high)[winners], high.where(racing.any(1), math.inf), wanted)
+        deltas = donors.sub_(self._space.task.images[rows, None])
+        return race(self._space, rows, wanted, deltas, wanted.new_ones(len(rows), DONORS))
 
 
 def donors_of(task: Task) -> tuple[Tensor, Tensor]:
