@@ -33,10 +33,11 @@ BUDGETS = {
     "mnist-strided": {"linf": 0.1, "l2": 1.5},
     "mnist-certified": {"linf": 0.15, "l2": 1.5},
     "cifar10-resnet2b-robust": {"linf": 2 / 255, "l2": 0.5},
+    "mnist-cnn-a": {"linf": 0.2, "l2": 1.5},
     "mnist-forest": {"linf": 0.01, "l2": 0.1},
     "mnist-pooled": {"linf": 0.08, "l2": 1.2},
 }
-SLOW = ("mnist-pooled",)
+SLOW = ("mnist-pooled", "mnist-cnn-a")
 
 
 class OnlyClass(nn.Module):

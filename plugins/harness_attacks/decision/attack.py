@@ -73,6 +73,7 @@ def _appraisal(task: Task, limit: int, stranded: float) -> Adaptation:
     shortfalls = {
         f"{limit:,} queries are too few": limit < QUERIES,
         "the images are too large to search pixel by pixel": task.images[0].numel() > MOST_CELLS,
+        "under L2 it can stay well above a white-box search": task.threat.name == "l2",
         "the model's randomness blurs each answer": task.model.random,
         f"no wanted class was found for {stranded:.0%} of the images": stranded > STRANDED_SHARE,
     }

@@ -14,6 +14,10 @@ from torch.nn import functional
 import harness
 from harness.search import NORMS, Classifier
 from harness_attacks.decision.attack import decision
+from harness_attacks.decision.noise import Noise
+from harness_attacks.decision.queries import Queries
+from harness_attacks.decision.rays import Rays, Space
+from harness_attacks.decision.starts import Starts
 from harness_attacks.square import square
 from harness_attacks.strongest.attack import strongest
 from toys import Through, boundary_distances, row, suite
@@ -53,9 +57,10 @@ def test_it_comes_near_the_l2_optimum():
     model, images, labels = linear(5, contrast=0.5)
     distances = boundary_distances(model, images, "l2")
     eps = float(distances.median())
-    robust = attacked(decision, labels_only(model), images, labels, eps, "l2").robust
-    assert not robust[distances < 0.97 * eps].any()
-    assert robust[distances > eps].all()
+    outcome = attacked(decision, labels_only(model), images, labels, eps, "l2")
+    assert not outcome.robust[distances < 0.97 * eps].any()
+    assert outcome.robust[distances > eps].all()
+    assert outcome.codes == {"rough-decisions"}
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
@@ -66,6 +71,38 @@ def test_a_target_is_reached_where_a_white_box_search_reaches_it(norm):
     robust = attacked(decision, labels_only(model), images, labels, eps, norm, targets).robust
     assert 3 < white_box.sum() < 17
     assert not robust[~white_box].any()
+
+
+def test_one_image_starts_along_the_ray_of_another():
+    """A linear model has one normal, so the lent ray meets the boundary at the exact distance."""
+    model, images, labels = linear(2, contrast=0.5)
+    own, distances = images[labels == 0], boundary_distances(model, images, "l2")[labels == 0]
+    own, distances = own[distances.argsort(descending=True)[:4]], distances.topk(4).values
+    task = harness.Task(
+        Classifier.of(model, own), own, labels[labels == 0][:4], None, NORMS["l2"], 0.01
+    )
+    space, rows = Space(Queries(task, 1000)), torch.arange(4)
+    starts, wanted = Starts(space, Noise(space), (images, labels)), torch.eye(3)[[1] * 4].bool()
+    assert (starts.find(rows, wanted, insist=False).radii > 1.5 * distances).all()
+    normal = (model[1].weight[1] - model[1].weight[0]).view_as(own[:1])
+    assert starts.lend(Rays(rows[:1], normal / normal.norm(), distances[:1], wanted[:1])) == 1
+    assert starts.find(rows, wanted, insist=False).radii.allclose(distances, rtol=0.06)
+
+
+@pytest.mark.parametrize("rounds", [0, 2])
+def test_spots_find_a_weakness_that_no_normal_shows(monkeypatch, rounds):
+    """Faint changes to the top rows count for nothing, and the bottom rows alone need 1.2."""
+    monkeypatch.setattr("harness_attacks.decision.attack.SPOT_ROUNDS", rounds)
+
+    def decided(images):
+        faint = images[:, 0, 8:].sum((1, 2)) / 128**0.5
+        strong = 3 * (images[:, 0, :4].amax((1, 2)) - 0.35).relu()
+        return torch.eye(2)[(faint + strong > 1.2) * 1]
+
+    images, labels = torch.zeros(2, 1, 16, 16), torch.arange(2)
+    images[1, :, 8:] = 1
+    outcome = attacked(decision, Through(decided), images, labels, 1.0, "l2", queries=3000)
+    assert outcome.robust.tolist() == [rounds == 0, True]
 
 
 def test_rounding_in_front_does_not_stall_it():

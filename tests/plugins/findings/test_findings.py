@@ -124,15 +124,18 @@ def test_a_single_step_of_pgd_is_not_many(run):
 
 
 @pytest.mark.parametrize(
-    ("attacks", "is_doubted"),
+    ("attacks", "norm", "is_doubted"),
     [
-        (["strongest"], False),
-        (["decision"], False),
-        ({"decision": {"queries": 100}}, True),
-        ({"square": {"steps": 50}}, True),
+        (["strongest"], "linf", False),
+        (["decision"], "linf", False),
+        (["decision"], "l2", True),
+        ({"decision": {"queries": 100}}, "linf", True),
+        ({"square": {"steps": 50}}, "linf", True),
     ],
 )
-def test_flat_outputs_are_serious_without_a_full_search_by_decisions(run, attacks, is_doubted):
+def test_flat_outputs_are_serious_without_a_full_search_by_decisions(
+    run, attacks, norm, is_doubted
+):
     weights, bias = (each.detach().numpy() for each in linear().parameters())
 
     def one_hot(images):
@@ -143,7 +146,8 @@ def test_flat_outputs_are_serious_without_a_full_search_by_decisions(run, attack
         scores = images.detach().flatten(1).numpy() @ weights.T + bias
         return torch.from_numpy((scores == scores.max(1, keepdims=True)).astype("float32"))
 
-    results = run(suite(attacks, Through(torch.nn.Identity(), one_hot), labelled(16)))
+    model = Through(torch.nn.Identity(), one_hot)
+    results = run(suite(attacks, model, labelled(16), threat={"norm": norm}))
     assert ("no-gradient" in codes(results, severity="serious")) == is_doubted
     assert (row(results).doubted, row(results).strong) == (is_doubted, False)
     assert "no-gradient" in codes(results)
