@@ -38,7 +38,7 @@ def _bells(space: Space) -> Tensor:
     def along(size: int) -> Tensor:
         centres, widths = space.uniform(2, SPOTS, 1, 1)
         places = torch.linspace(0, 1, size, device=centres.device)
-        return (-((places - centres) / (WIDTH * (0.5 + widths))).square() / 2).exp()
+        return torch.exp(-((places - centres) / (WIDTH * (0.5 + widths))).square() / 2)
 
     return along(space.shape[1])[..., None] * along(space.shape[2])[..., None, :]
 
