@@ -93,12 +93,14 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     if model.random and not any(map(_draws, builder.graph.nodes)):
         raise CaptureError("it draws outside torch")
     graph = builder.graph
-    if can_be_judged and (graph.branches or not is_exact):
+    branches_in_sight = graph.branches and not graph.is_opaque
+    if can_be_judged and not is_exact:
         module.judge = lambda images: builder.forward(images)
     slopes = builder.reasons()
     if is_same and not slopes:
         slopes["own-gradient"] = "the model's own gradient is the same, but could not be blurred"
-    rebuilt, tells_more = _classifier(model, module, graph), bool(reasons or module.judge)
+    rebuilt = _classifier(model, module, graph)
+    tells_more = bool(reasons or module.judge) and not (branches_in_sight and builder.is_ordinary)
     supersedes = (is_same or bool(module.judge)) and "partly-blocked" not in slopes
     may_differ = graph.branches and can_be_judged and "vote" not in reasons
     return Rebuilt(
@@ -108,8 +110,8 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
         supersedes,
         reasons,
         slopes,
-        branches_in_sight=graph.branches and not graph.is_opaque,
-        holds_at=builder.holds_at if may_differ else lambda _: True,
+        branches_in_sight,
+        builder.holds_at if may_differ else lambda _: True,
     )
 
 

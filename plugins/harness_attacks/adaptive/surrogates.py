@@ -112,6 +112,8 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
             bridges=route == "bridge", unblocks=route == "unblocked", tap=scores.tap
         )
         slopes = rebuilt.slopes if rebuilt and route == "rebuilt" else {}
+        if route == "rebuilt" and not slopes and "unblocked" in (each.route for each in surrogates):
+            continue
         view = relaxed(model, relaxation)
         surrogate = Surrogate(route, view, relaxation, scores, probes, task, slopes)
         widen_if_faithful(surrogate.model, relaxation, probes)

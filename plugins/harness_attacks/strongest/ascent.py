@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -112,7 +112,7 @@ def ascend(
     """
     task = incumbents.task
     start = ascent.starting_points(incumbents, rows) if start is None else start
-    memory = {"velocity": torch.zeros_like(start)}
+    memory: dict[str, Any] = {"velocity": torch.zeros_like(start)}
     if ascent.rprop:
         memory["last_move"] = torch.zeros_like(start)
         memory["rates"] = torch.ones_like(start) if rates is None else rates

@@ -92,7 +92,7 @@ def _windows(task: Task, count: int) -> Tensor:
     def span(length: int) -> Tensor:
         centres, sides = _uniform(task, 2, count, 1)
         places = (torch.arange(length, device=centres.device) + 0.5) / length
-        return (places - centres).abs() < (NARROWEST + sides * (WIDEST - NARROWEST)) / 2
+        return torch.lt((places - centres).abs(), (NARROWEST + sides * (WIDEST - NARROWEST)) / 2)
 
     down, across = map(span, task.images.shape[2:])
     return down[:, None, :, None] & across[:, None, None, :]
