@@ -346,3 +346,42 @@ def test_the_quantisation_of_exported_programs():
         return operators.dequantize_per_tensor(steps, *levels)
 
     assert likeness(around(quantise)) > 0.99
+
+
+def cascade(images, first, second):
+    """Asks a second network, for other classes, only where the first is unsure."""
+    outputs = first(images)
+    unsure = outputs.topk(2).values.diff()[:, 0] > -0.02
+    if unsure.any():
+        outputs[unsure] = second(images[unsure]).roll(1, 1)
+    return outputs
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_every_branch_is_followed_where_the_gradient_is_switched_off(mode):
+    plain = Calling(cascade, NETWORK, NETWORK)
+    assert not plain(IMAGES).allclose(NETWORK(IMAGES))
+    assert likeness(Calling(mode()(cascade), NETWORK, NETWORK), plain) > 0.999
+
+
+def test_a_network_outside_torch_is_fitted_and_not_trusted():
+    with seeded(0):
+        head = nn.Sequential(nn.Linear(16, 6), nn.ReLU(), nn.Linear(6, 3)).requires_grad_(False)
+        images = torch.rand(12, 1, 4, 4)
+    head[0].bias -= head[0](torch.full((16,), 0.5))
+    head[2].bias -= head(images.flatten(1)).mean(0)
+    first, first_bias, second, second_bias = (each.numpy() for each in head.parameters())
+
+    def outside(values):
+        hidden = np.maximum(np.asarray(values) @ first.T + first_bias, 0)
+        return hidden @ second.T + second_bias
+
+    front = nn.Sequential(nn.Flatten(), nn.Linear(16, 16, bias=False)).requires_grad_(False)
+    front[1].weight.copy_(torch.eye(16))
+    plain = nn.Sequential(front, head)
+    case = images, plain(images).argmax(1), 0.02
+    expected = attacked(strongest, plain, *case).robust
+    result = attacked(strongest, Disguised(front, after=through_numpy(outside)), *case)
+    assert 0 < expected.sum() < len(images) and result.robust.equal(expected)
+    assert {"stand-in", "rough-gradient"} <= result.codes
+    assert Diagnosis.of(result.notes).hampered and not Diagnosis.of(result.notes).was_misled
