@@ -14,6 +14,8 @@ LOOKS_INSIDE = frozenset(
 DETOURS = LOOKS_INSIDE | {"probabilities", "random"}
 # The gradient was only a guess, so the search went on as if there were none.
 ROUGH = "rough-gradient"
+# Those under which a rebuilt gradient may miss what the model hides.
+INCOMPLETE = frozenset({"partly-blocked", ROUGH})
 
 
 class Adaptation(BaseModel):
@@ -65,11 +67,11 @@ class Diagnosis(BaseModel):
 
     @property
     def used_own_gradient(self) -> bool:
-        return bool({"own-gradient", "partly-blocked"} & self.codes)
+        return bool({"own-gradient", *INCOMPLETE} & self.codes)
 
     @property
     def looked_inside(self) -> bool:
-        return bool(self._needed & LOOKS_INSIDE) and "partly-blocked" not in self.codes
+        return bool(self._needed & LOOKS_INSIDE) and not INCOMPLETE & self.codes
 
     @property
     def made_a_detour(self) -> bool:

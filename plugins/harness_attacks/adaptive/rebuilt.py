@@ -73,7 +73,8 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     takes_log = is_exact = is_same = False
     can_be_judged = not (model.random or model.profile.batch_dependent)
     # The draws of a smoothed classifier are no members that could be won one by one.
-    if not (model.random and model.differentiable) and (voting := builder.vote()):
+    voting = None if model.random and model.differentiable else builder.vote()
+    if voting:
         module, vote = voting
         reasons = {"vote": f"{len(vote.weights)} networks vote: attacked the pivotal ones' logits"}
         if len(vote.weights) == 1:
@@ -93,7 +94,9 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     if model.random and not any(map(_draws, builder.graph.nodes)):
         raise CaptureError("it draws outside torch")
     graph = builder.graph
-    branches_in_sight = graph.branches and not graph.is_opaque
+    # A vote looks at values only to count them.
+    branches = graph.branches and voting is None
+    branches_in_sight = branches and not graph.is_opaque
     if can_be_judged and not is_exact:
         module.judge = lambda images: builder.forward(images)
     slopes = builder.reasons()
@@ -102,7 +105,7 @@ def _rebuild(model: Classifier, probes: Tensor) -> Rebuilt | None:
     rebuilt = _classifier(model, module, graph)
     tells_more = bool(reasons or module.judge) and not (branches_in_sight and builder.is_ordinary)
     supersedes = (is_same or bool(module.judge)) and "partly-blocked" not in slopes
-    may_differ = graph.branches and can_be_judged and "vote" not in reasons
+    may_differ = branches and can_be_judged
     return Rebuilt(
         rebuilt,
         Scores(None, takes_log),

@@ -187,7 +187,8 @@ def test_min_l2_crosses_saturated_bits():
     assert (sizes(found, task.images) <= 1.1 * every_bit).all()
 
 
-def test_min_l2_comes_from_the_other_side_where_there_is_no_gradient():
+def test_min_l2_comes_from_the_other_side_where_there_is_no_gradient(monkeypatch):
+    monkeypatch.setattr("harness_attacks.min_l2.scores.rebuild", lambda *_: None)
     task = task_for(toys.Through(before=round_to_8_bits))
     assert fooled(task, min_l2(task, steps=10)).all()
     assert task.notes["restarted"] == len(task.images)
