@@ -10,6 +10,7 @@ from torch import Tensor
 
 from harness import Task
 from harness.search import Region
+from harness_attacks.draws import uniform
 
 # The share of the budget that a move spends anew, as a part of the window's share of the side.
 RESAMPLED = 1 / 3
@@ -32,7 +33,7 @@ def restored(task: Task, clean: Tensor, images: Tensor, count: int) -> Tensor:
     """With the clean colour back at `count` of the changed sites, drawn with replacement."""
     origin, now = by_site(task, clean), by_site(task, images)
     ranks = (now - origin).abs_().sum(1, keepdim=True).sign_().cumsum(2)
-    drawn = (_uniform(task, len(now), 1, count) * ranks[..., -1:]).floor_()
+    drawn = (uniform(task, len(now), 1, count) * ranks[..., -1:]).floor_()
     sites = torch.searchsorted(ranks, drawn, right=True).clamp_(max=now.shape[2] - 1)
     colours = at_sites(origin, sites)
     return now.scatter(2, sites.expand_as(colours), colours).view(clean.shape)
@@ -78,16 +79,12 @@ def _painted_at_random(task: Task, clean: Tensor, images: Tensor, budget: float)
     count = math.ceil(min(budget * (1 if task.threat.name == "l0" else DRAWN_PER_RESTORED), total))
     # One from each arc of a ring that is turned at random, so that no site is drawn twice.
     edges = torch.arange(count + 1, device=clean.device) * total // max(count, 1)
-    within = (_uniform(task, len(clean), 1, count) * edges.diff()).long()
-    sites = (edges[:-1] + within + (_uniform(task, len(clean), 1, 1) * total).long()) % total
+    within = (uniform(task, len(clean), 1, count) * edges.diff()).long()
+    sites = (edges[:-1] + within + (uniform(task, len(clean), 1, 1) * total).long()) % total
     # Each value goes to 0 or 1, more likely to the farther.
-    colours = _uniform(task, len(clean), origin.shape[1], count) >= at_sites(origin, sites)
+    colours = uniform(task, len(clean), origin.shape[1], count) >= at_sites(origin, sites)
     free = unspent(task, clean, images)
     return painted(task, clean, images, free, sites, colours.to(clean.dtype))
-
-
-def _uniform(task: Task, *shape: int) -> Tensor:
-    return torch.rand(shape, generator=task.generator, device=task.images.device)
 
 
 SPARSE_MOVES = dict.fromkeys(("l1", "l0"), (_scatter, _resample))

@@ -15,6 +15,7 @@ from harness import Task, attack
 from harness.search import NORMS, Box, Region, Search, are_probabilities
 from harness_attacks.adaptive.oracle import COMPARISON_DRAWS
 from harness_attacks.adaptive.scores import Scores
+from harness_attacks.draws import uniform
 from harness_attacks.sparse_moves import SPARSE_MOVES
 
 # The paper halves the window's area at these points of a run of 10,000 queries.
@@ -54,7 +55,7 @@ def random_search(
     moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass), **SPARSE_MOVES}
     first, propose = moves.get(task.threat.name, (_stripes, _repaint))
     height, width = task.images.shape[2:]
-    corners = _uniform(task, steps, 4).tolist()
+    corners = uniform(task, steps, 4).tolist()
     region = task.region[rows]
     start = region.confine(region.clean + first(task, region.clean))
     search = Search(task, rows, start=start, margin=scores.margin)
@@ -68,12 +69,8 @@ def random_search(
     return search
 
 
-def _uniform(task: Task, *shape: int) -> Tensor:
-    return torch.rand(shape, generator=task.generator, device=task.images.device)
-
-
 def _signs(task: Task, *shape: int) -> Tensor:
-    return torch.where(_uniform(task, *shape) < 0.5, -1.0, 1.0)
+    return torch.where(uniform(task, *shape) < 0.5, -1.0, 1.0)
 
 
 def _window(images: Tensor, side: int, down: float, across: float) -> Tensor:

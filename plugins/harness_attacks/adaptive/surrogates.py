@@ -1,6 +1,5 @@
 """Surrogates: the views of a model that can give a search its gradients, and which ones work."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -63,10 +62,9 @@ class Surrogate:
         lead = scores.amax(1) - scores.median(1).values
         return min(max(float(lead.median()), 1e-20), 1e20)
 
-    def softened(self, softness: float) -> AbstractContextManager[None]:
-        """Sets the blur for the gradients that are taken in this context."""
+    def soften(self, softness: float) -> None:
+        """Sets the blur for the gradients that are taken from now on."""
         self.relaxation.softness = softness
-        return nullcontext()
 
     def adaptations(self, how_chosen: str) -> list[Adaptation]:
         reasons = {self.route: ROUTES[self.route] + how_chosen, **self.slopes}
@@ -86,7 +84,8 @@ class Surrogate:
             scores = self.scores(self.model(images))
             return scores * torch.linspace(-1, 1, scores.shape[1], device=scores.device)
 
-        with seeded(0), self.softened(PROBE_SOFTNESS):
+        self.soften(PROBE_SOFTNESS)
+        with seeded(0):
             gradient = gradient_if_any(mixed_scores, self.probes)
         return gradient if gradient is not None and gradient.any() else None
 

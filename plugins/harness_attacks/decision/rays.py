@@ -13,6 +13,7 @@ from torch import Tensor
 
 from harness.search import ActiveSet, Box
 from harness_attacks.decision.queries import Queries
+from harness_attacks.draws import uniform
 
 # A row is given up if this many times its recent progress, kept up, would not reach the budget.
 OPTIMISM = 1.5
@@ -97,10 +98,7 @@ class Space:
         self.widest = 2 * self.task.threat.allows_any_image(self.shape)
         # Beyond the budget, each pixel's bound grows at its own rate. Behind a rounding or a tree's
         # thresholds they would otherwise all jump at once, and the radius would say little.
-        self._rates = 0.5 + self.uniform(*self.shape)
-
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.task.generator, device=self.task.images.device)
+        self._rates = 0.5 + uniform(self.task, *self.shape)
 
     def points(self, rows: Tensor, directions: Tensor, radii: Tensor) -> Tensor:
         """`directions` has several for each row, and `radii` one."""

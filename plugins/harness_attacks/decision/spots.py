@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from harness_attacks.decision.race import race
 from harness_attacks.decision.rays import Rays, Space
+from harness_attacks.draws import uniform
 
 RACES, SPOTS = 6, 48
 SPOT_QUERIES = RACES * SPOTS
@@ -36,7 +37,7 @@ def add_spots(space: Space, rays: Rays) -> Rays:
 
 def _bells(space: Space) -> Tensor:
     def along(size: int) -> Tensor:
-        centres, widths = space.uniform(2, SPOTS, 1, 1)
+        centres, widths = uniform(space.task, 2, SPOTS, 1, 1)
         places = torch.linspace(0, 1, size, device=centres.device)
         return torch.exp(-((places - centres) / (WIDTH * (0.5 + widths))).square() / 2)
 

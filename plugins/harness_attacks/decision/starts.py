@@ -7,6 +7,7 @@ from harness import Task
 from harness_attacks.decision.noise import Noise
 from harness_attacks.decision.race import race
 from harness_attacks.decision.rays import Rays, Space
+from harness_attacks.draws import uniform
 
 DONORS, LENDERS = 16, 32
 # A borrowed perturbation is tried up to this many times its own size.
@@ -46,13 +47,13 @@ class Starts:
 
     def _draw(self, pool: Tensor, suitable: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """For each row, `count` at random with the suitable first, and which of them are so."""
-        chance = self._space.uniform(*suitable.shape) + suitable
+        chance = uniform(self._space.task, *suitable.shape) + suitable
         chosen = chance.topk(min(count, len(pool))).indices
         return pool[chosen], suitable.gather(1, chosen)
 
     def _toward_noise(self, rows: Tensor, wanted: Tensor) -> Rays:
         """Noise of any brightness and contrast, since each kind may lead to only a few classes."""
-        level, contrast, kept = self._space.uniform(3, DONORS, 1, 1, 1)
+        level, contrast, kept = uniform(self._space.task, 3, DONORS, 1, 1, 1)
         noise = self._noise.grid.to_pixels(self._noise.draw(DONORS))
         base = (kept * self._space.task.images[rows, None]).add_((1 - kept) * level)
         donors = base.add_(2 * contrast.square() * noise).clamp_(0, 1)

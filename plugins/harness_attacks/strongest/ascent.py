@@ -137,8 +137,8 @@ def ascend(
                 sample = region.confine(sample + jitter, stretch)
             temperature = spread * (LAST_TEMPERATURE + ascent.temperature * left)
             loss = partial(tempered_margin, surrogate.scores, temperature)
-            with surrogate.softened(ascent.softness * left):
-                gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
+            surrogate.soften(ascent.softness * left)
+            gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
             if stretch == 1:
                 search.observe(sample, search.outputs)
             state.velocity.lerp_(_unit(gradient), 1 - ascent.momentum)

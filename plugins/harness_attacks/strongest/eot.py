@@ -46,8 +46,8 @@ class StochasticAscent(Ascent):
             state, left = search.state, (1 - step / self.steps) ** self.fade
             loss = partial(_chance, surrogate, noise, left)
             tries = (step + 1) % STEPS_BETWEEN_TRIES == 0
-            with surrogate.softened(self.softness * left):
-                gradient = search.gradient(loss, state.ignored, observed=tries)
+            surrogate.soften(self.softness * left)
+            gradient = search.gradient(loss, state.ignored, observed=tries)
             state.velocity.lerp_(gradient, 1 - self.momentum)
             search.points = self.moved(search, task.eps * self.step * left, stretch=1)
         search.offer(search.points, torch.full_like(search.margins, HUGE))

@@ -13,6 +13,7 @@ from torch import Tensor
 from harness import Task
 from harness.search import Search
 from harness_attacks.adaptive.surrogates import Surrogate
+from harness_attacks.draws import uniform
 from harness_attacks.strongest.ascent import Ascent, ascend
 from harness_attacks.strongest.incumbents import Incumbents
 
@@ -42,7 +43,7 @@ def evolve(
 
     def picked(points: Tensor, power: float) -> Tensor:
         """At random. A `power` above 1 favours the first."""
-        places = _uniform(task, len(rows), POPULATION) ** power * points.shape[1]
+        places = uniform(task, len(rows), POPULATION) ** power * points.shape[1]
         return points[each, places.long()].flatten(0, 1)
 
     def bred(parents: Tensor, donors: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,7 +74,7 @@ def evolve(
 
 def _varied(task: Task, ascent: Ascent) -> Ascent:
     """Between half and twice the blur, noise and bias, since each mix favours other patterns."""
-    softness, noise, bias = (2 ** (2 * _uniform(task, 3) - 1)).tolist()
+    softness, noise, bias = (2 ** (2 * uniform(task, 3) - 1)).tolist()
     return replace(
         ascent,
         softness=softness * ascent.softness,
@@ -82,15 +83,11 @@ def _varied(task: Task, ascent: Ascent) -> Ascent:
     )
 
 
-def _uniform(task: Task, *shape: int) -> Tensor:
-    return torch.rand(shape, generator=task.generator, device=task.images.device)
-
-
 def _windows(task: Task, count: int) -> Tensor:
     """A random rectangle for each of `count` images."""
 
     def span(length: int) -> Tensor:
-        centres, sides = _uniform(task, 2, count, 1)
+        centres, sides = uniform(task, 2, count, 1)
         places = (torch.arange(length, device=centres.device) + 0.5) / length
         return torch.lt((places - centres).abs(), (NARROWEST + sides * (WIDEST - NARROWEST)) / 2)
 

@@ -48,8 +48,8 @@ class Exchange:
         for _ in search.steps(self.rounds):
             clean, state = search.region.clean, search.state
             base = restored(task, clean, search.best.index_select(0, search.places), 1)
-            with surrogate.softened(self.softness):
-                gradient = search.gradient(loss, state.ignored, at=base, observed=False)
+            surrogate.soften(self.softness)
+            gradient = search.gradient(loss, state.ignored, at=base, observed=False)
             sites, colours = _proposals(by_site(task, base), by_site(task, gradient), state.promise)
             free = unspent(task, clean, base)
             for first in range(min(TRIES, sites.shape[2])):

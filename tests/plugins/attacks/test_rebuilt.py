@@ -56,11 +56,11 @@ def views(module):
 def likeness(module, plain=NETWORK):
     """The mean cosine of the two gradients, at a batch size that was never captured."""
     surrogate = views(module)[1][0]
-    with surrogate.softened(0):
-        gradients = [
-            gradient_if_any(lambda x, run=run: run(x)[:, :2].diff(), IMAGES).flatten(1)
-            for run in (lambda x: surrogate.scores(surrogate.model(x)), plain)
-        ]
+    surrogate.soften(0)
+    gradients = [
+        gradient_if_any(lambda x, run=run: run(x)[:, :2].diff(), IMAGES).flatten(1)
+        for run in (lambda x: surrogate.scores(surrogate.model(x)), plain)
+    ]
     return float(torch.cosine_similarity(*gradients).mean())
 
 
