@@ -40,8 +40,11 @@ from harness.reporting.sections import Table as Table
 from harness.runner import check as check
 from harness.runner import evaluate as evaluate
 from harness.runner import run as run
+from harness.search.certificates import Proof as Proof
+from harness.search.certificates import certificate as certificate
 from harness.search.task import Task as Task
 from harness.search.traits import Setting as Setting
 from harness.search.traits import attack as attack
 from harness.storage.cache import cache_folder as cache_folder
 from harness.threats.threat import Threat as Threat
+from harness.threats.transformation import Transformation as Transformation

@@ -181,7 +181,8 @@ def evaluate(
 def _checked(suite: Suite, device: torch.device, store: Store) -> Experiment:
     # Our own code counts by its files, so those are read before anyone can edit them.
     core_digest()
-    contents_of([each.target for each in (*suite.attacks.values(), *suite.analyses.values())])
+    blocks = suite.attacks, suite.certificates, suite.analyses
+    contents_of([each.target for block in blocks for each in block.values()])
     if experiment := open_experiment(suite, device):
         with ExitStack() as restore:
             outline(experiment, experiment.classifiers(restore))

@@ -115,6 +115,7 @@ def suite_schema(registry: Registry) -> Schema:
             "models": block("models", grid=grid, **layers),
             "threats": {"additionalProperties": {"anyOf": [{"const": False}, threat]}},
             "attacks": block("attacks", grid=grid),
+            "certificates": block("certificates", grid=grid),
             "analyses": block("analyses"),
             "reports": block("reports"),
             "expect": {"type": "array", "items": schemas[Expectation]},

@@ -18,6 +18,8 @@ from harness.components.registry import KINDS, Component, Registry
 from harness.records.errors import InputError, describe
 from harness.storage.fingerprint import digest, named_files
 
+FROM_THE_THREAT = ("eps", "epsilon", "norm", "target", "targeted", "access", "queries")
+
 
 @cache
 def options_model(target: Any) -> type[Options]:
@@ -88,8 +90,9 @@ def configure(kind: str, entry: Any, context: Context, beside: Sequence[str] = (
     values = {key: value for key, value in given.items() if key != "use"}
     model = options_model(target)
     for key in values.keys() - set(model.key_names()):
-        if kind == "attacks" and key in ("eps", "epsilon", "norm", "target", "targeted"):
-            raise invalid([((key,), "an attack takes this from each threat: set it there")])
+        if kind in ("attacks", "certificates") and key in FROM_THE_THREAT:
+            taker = "an attack" if kind == "attacks" else "a certificate"
+            raise invalid([((key,), f"{taker} takes this from each threat: set it there")])
         if inspect.isfunction(target) and key in list(inspect.signature(target).parameters)[1:]:
             raise invalid([((key,), f"to be an option, '{key}' must follow a * in the signature")])
     options = model.model_validate(values, context=replace(context, beside={model: beside}))

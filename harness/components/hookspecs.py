@@ -55,6 +55,11 @@ class Hooks:
         raise NotImplementedError
 
     @hookspec
+    def harness_certificates(self) -> Offer:
+        """`certificate(task: Task, *, options) -> Proof`, marked with `@certificate`"""
+        raise NotImplementedError
+
+    @hookspec
     def harness_measures(self) -> Offer:
         """Distance measures between classes, called by the analysis that names them."""
         raise NotImplementedError

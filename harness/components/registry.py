@@ -21,6 +21,7 @@ KINDS = {
     "defenses": "defense",
     "threats": "threat",
     "attacks": "attack",
+    "certificates": "certificate",
     "measures": "distance measure",
     "analyses": "analysis",
     "sections": "report section",

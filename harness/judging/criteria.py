@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 from torch import Tensor
 from torch.nn import functional
 
-NO_CLASS = -1
+NO_CLASS, REJECTED = -1, -2
 # Stands for an infinite score, with room left for sums and differences.
 HUGE = 1e30
 

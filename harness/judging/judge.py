@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.judging.criteria import NO_CLASS, Criterion, decide
+from harness.judging.criteria import NO_CLASS, REJECTED, Criterion, decide
 from harness.models.classifier import Classifier
-from harness.records.errors import OutsideBudget, Rejected
+from harness.records.errors import Rejected
 from harness.records.outcomes import Arrays
 from harness.storage.seeds import derive_seed, seeded
 from harness.threats.threat import Threat
@@ -18,8 +18,6 @@ PICKING_DRAWS = 32
 SCORING_DRAWS = 32
 # Outputs differ between batch sizes by about a millionth of their scale.
 CONFIRMING_MARGIN = 2e-5
-# How far past [0, 1] rounding may put a pixel.
-BOX_ROUNDING = 1e-5
 PIECE_VALUES = 2**18
 
 
@@ -38,20 +36,18 @@ def confirm(model: Classifier, images: Tensor, criterion: Criterion) -> Tensor:
 
 def admit(proposed: Any, images: Tensor, threat: Threat, eps: float) -> Tensor:
     """The proposal in float32, exactly within the box and the budget. Only rounding is forgiven."""
-    if getattr(proposed, "shape", None) != images.shape:
+    shape = (len(images), *threat.unchanged(images[:1]).shape[1:])
+    kind, values = ("images", "pixels") if shape == images.shape else ("parameters", "values")
+    if getattr(proposed, "shape", None) != shape:
         found = tuple(proposed.shape) if hasattr(proposed, "shape") else type(proposed).__name__
-        raise Rejected(f"expected images of shape {tuple(images.shape)}, found {found}")
+        raise Rejected(f"expected {kind} of shape {shape}, found {found}")
     # Measured on the CPU, since not every device has float64.
     candidates = torch.as_tensor(proposed).detach().to("cpu", torch.float32)
     low, high = map(float, candidates.aminmax())
     if not math.isfinite(high - low):
-        raise Rejected("the attack returned images with NaN or infinite pixels")
-    if low < -BOX_ROUNDING or high > 1 + BOX_ROUNDING:
-        raise OutsideBudget(
-            f"the attack returned pixels from {low:.4g} to {high:.4g}, outside [0, 1]"
-        )
+        raise Rejected(f"the attack returned {kind} with NaN or infinite {values}")
     pieces = _pieces(candidates, images.cpu())
-    admitted = [threat.admitted(each.clamp(0, 1), clean, eps) for each, clean in pieces]
+    admitted = [threat.admitted(each, clean, eps) for each, clean in pieces]
     return torch.cat(admitted).to(images.device)
 
 
@@ -80,6 +76,7 @@ def verdict(model: Classifier, images: Tensor, criterion: Criterion, seed: int) 
     return _as_arrays(
         prediction=scoring.cpu().mode(0).values,
         nan=(scoring == NO_CLASS).any(0),
+        rejected=(scoring == REJECTED).cpu().double().mean(0),
         holds=1 - criterion.is_met(scoring).cpu().double().mean(0),
         picking=1 - criterion.is_met(picking).float().mean(0),
         firmness=firmness,
@@ -89,20 +86,21 @@ def verdict(model: Classifier, images: Tensor, criterion: Criterion, seed: int) 
 def judge(
     model: Classifier,
     images: Tensor,
-    candidates: Tensor,
+    proposals: Tensor,
     criterion: Criterion,
     threat: Threat,
     eps: float,
     seed: int,
 ) -> Arrays:
-    """The verdict on admitted candidates, their distances, and whether they survive 8 bits.
+    """The verdict on admitted proposals, their distances, and whether they survive 8 bits.
 
     `survives_8bit` is of the nearest 8-bit image within `eps`, which lies at `distance_8bit`. With
     no budget, `survives_8bit_inward` is of the nearest one within the candidate's own distance.
     """
+    candidates = threat.images_of(proposals, images)
     result = verdict(model, candidates, criterion, seed)
-    candidates, images = candidates.cpu(), images.cpu()
-    sizes = [_sizes(threat, *piece) for piece in _pieces(candidates, images)]
+    proposals, candidates, images = proposals.cpu(), candidates.cpu(), images.cpu()
+    sizes = [_sizes(threat, *piece) for piece in _pieces(proposals, candidates, images)]
     distance, euclidean = torch.cat(sizes, 1)
     rows = torch.from_numpy(result["picking"] < 0.5).nonzero()[:, 0]
 
@@ -110,7 +108,7 @@ def judge(
         survives = torch.zeros(len(images), dtype=torch.bool)
         distances = torch.full_like(distance, math.inf)
         if len(rows):
-            pieces = _pieces(found := candidates[rows], images[rows])
+            found, pieces = candidates[rows], _pieces(proposals[rows], images[rows])
             parts = [threat.in_8_bits(new, clean, budget) for new, clean in pieces]
             rounded, distances[rows], survives[rows] = map(torch.cat, zip(*parts, strict=True))
             if (moved := survives[rows] & (rounded != found).flatten(1).any(1)).any():
@@ -129,16 +127,16 @@ def judge(
     )
 
 
-def _sizes(threat: Threat, candidates: Tensor, images: Tensor) -> Tensor:
+def _sizes(threat: Threat, proposals: Tensor, candidates: Tensor, images: Tensor) -> Tensor:
     """The threat's own distance, and the Euclidean one from which the PSNR follows."""
     candidates, images = candidates.double(), images.double()
     euclidean = torch.linalg.vector_norm((candidates - images).flatten(1), dim=1)
-    return torch.stack([threat.distance(candidates, images).double(), euclidean])
+    return torch.stack([threat.distance(proposals.double(), images).double(), euclidean])
 
 
 def _pieces(*batches: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """A few images at a time, whose copies in float64 stay in the cache."""
-    size = max(1, PIECE_VALUES // batches[0][0].numel())
+    size = max(1, PIECE_VALUES // batches[-1][0].numel())
     return zip(*(each.split(size) for each in batches), strict=True)
 
 

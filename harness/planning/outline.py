@@ -31,6 +31,7 @@ Targets = Mapping[str, NDArray[np.int64]]
 @dataclass(frozen=True)
 class Outline:
     targets: Targets
+    # Of the attacks, and then of the certificates.
     trials: list[Trial]
     skipped: Mapping[Pairing, str]
     probes: Mapping[str, list[Probe]]
@@ -46,18 +47,29 @@ def outline(experiment: Experiment, models: Mapping[str, Classifier]) -> Outline
     }
     if not _is_within_limits(suite, len(models), len(experiment.sample)):
         return Outline(targets, [], {}, {}, [])
+    for name, threat in suite.threats.items():
+        with suite.blame("threats", name):
+            threat.check(experiment.data.shape)
     reasons: dict[Pairing, str | None] = {}
     for name in suite.attacks:
         with suite.blame("attacks", name):
-            reasons |= _reasons_to_skip(experiment, models, targets, name)
+            reasons |= _reasons_to_skip_attack(experiment, models, targets, name)
     trials = [trial for each, why in reasons.items() if not why for trial in _trials(suite, each)]
     order = {name: place for place, name in enumerate(models)}
     trials.sort(key=lambda trial: order[trial.model])
     _require_attacked_threats(suite, reasons)
     traits = {name: attack_traits(attack) for name, attack in suite.attacks.items()}
-    study = Study(
-        models, suite.threats, suite.attacks, trials, experiment.data, experiment.classes, traits
-    )
+    threats, data = suite.searched_threats, experiment.data
+    study = Study(models, threats, suite.attacks, trials, data, experiment.classes, traits)
+    for name in suite.certificates:
+        with suite.blame("certificates", name):
+            reasons |= _reasons_to_skip(experiment, models, targets, name)
+    proofs = [
+        Trial(*each, eps)
+        for each, why in reasons.items()
+        if each[2] in suite.certificates and not why
+        for eps in threats[each[1]].eps
+    ]
     probes, replays = {}, list[Replay]()
     for name, analysis in suite.analyses.items():
         with suite.blame("analyses", name):
@@ -65,11 +77,12 @@ def outline(experiment: Experiment, models: Mapping[str, Classifier]) -> Outline
             probes[name] = list(analysis.options.probes(study))
             replays += analysis.options.replays(study)
     skipped = {pairing: why for pairing, why in reasons.items() if why}
-    return Outline(targets, trials, skipped, probes, replays)
+    return Outline(targets, trials + proofs, skipped, probes, replays)
 
 
 def _is_within_limits(suite: Suite, models: int, images: int) -> bool:
-    rows = models * sum(len(threat.eps) for threat in suite.threats.values()) * len(suite.attacks)
+    budgets = sum(len(threat.eps) for threat in suite.threats.values())
+    rows = models * budgets * (len(suite.attacks) + len(suite.certificates))
     for product, count, limit in (
         ("models × budgets × attacks", rows, MOST_ROWS),
         ("models × budgets × attacks × images", rows * images, MOST_IMAGE_ROWS),
@@ -83,13 +96,21 @@ def _is_within_limits(suite: Suite, models: int, images: int) -> bool:
 def _reasons_to_skip(
     experiment: Experiment, models: Mapping[str, Classifier], targets: Targets, name: str
 ) -> dict[Pairing, str | None]:
-    suite, attack = experiment.suite, experiment.suite.attacks[name]
-    reasons = {}
+    suite, reasons = experiment.suite, {}
+    searcher = suite.attacks.get(name) or suite.certificates[name]
     for model_name, model in models.items():
-        for threat_name, threat in suite.threats.items():
+        for threat_name, threat in suite.searched_threats.items():
             aims = torch.tensor(targets[threat_name]) if threat_name in targets else None
-            setting = Setting(model, threat, experiment.data, aims, attack.options)
-            reasons[model_name, threat_name, name] = reason_to_skip(attack, setting)
+            setting = Setting(model, threat, experiment.data, aims, searcher.options)
+            reasons[model_name, threat_name, name] = reason_to_skip(searcher, setting)
+    return reasons
+
+
+def _reasons_to_skip_attack(
+    experiment: Experiment, models: Mapping[str, Classifier], targets: Targets, name: str
+) -> dict[Pairing, str | None]:
+    suite, attack = experiment.suite, experiment.suite.attacks[name]
+    reasons = _reasons_to_skip(experiment, models, targets, name)
     # With a model or threat left out for its own problem, the attack may have been meant for that.
     declared = sum(block in ("models", "threats") for block, _ in suite.origins)
     if reasons and all(reasons.values()) and declared == len(models) + len(suite.threats):
@@ -103,7 +124,7 @@ def _reasons_to_skip(
 
 def _trials(suite: Suite, pairing: Pairing) -> list[Trial]:
     _, threat, attack = pairing
-    if attack_traits(suite.attacks[attack]).kind == "minimal":
+    if attack_traits(suite.attacks[attack]).kind_under(suite.threats[threat]) == "minimal":
         return [Trial(*pairing, None)]
     return [Trial(*pairing, eps) for eps in suite.threats[threat].eps]
 
@@ -133,6 +154,7 @@ def _attacks_for(threat: Threat, registry: Registry) -> list[str]:
             attack = configure("attacks", component.name, Context(registry))
             require_usable(attack, registry)
             traits = attack_traits(attack)
-            if traits.suits(threat) and goal_of(threat) in traits.goals:
+            applies = traits.suits(threat) and goal_of(threat) in traits.goals
+            if applies and not traits.lacks_access(threat):
                 able[component.name] = not traits.strong, traits.kind == "minimal", traits.one_step
     return sorted(able, key=able.__getitem__)

@@ -13,6 +13,7 @@ from harness.records.findings import Finding
 from harness.records.schemas import Trial
 from harness.storage.contents import contents_of
 from harness.storage.fingerprint import digest, named_files
+from harness.threats.threat import Threat
 
 KEPT_IMAGE_BYTES = 200 * 2**20
 GALLERY_IMAGES = 32
@@ -87,7 +88,15 @@ def make_plan(
         probe.trial for probes in work.probes.values() for probe in probes if probe.scope != "first"
     }
     threats = {name: threat.without_budgets() for name, threat in suite.threats.items()}
-    key_of = cache(lambda attack, threat: contents_of(suite.attacks[attack], threats[threat]))
+    searchers = {**suite.attacks, **suite.certificates}
+
+    @cache
+    def threat_for(searcher: str, threat: str) -> Threat:
+        """A proof holds under any access, so threats that differ only in that share it."""
+        is_proof = searcher in suite.certificates
+        return threats[threat].with_full_access() if is_proof else threats[threat]
+
+    key_of = cache(lambda name, threat: contents_of(searchers[name], threat_for(name, threat)))
     code_of = cache(contents_of)
 
     def attack_unit(trial: Trial, clean: CleanUnit) -> AttackUnit:
@@ -98,8 +107,9 @@ def make_plan(
             code=key_of(trial.attack, trial.threat),
             keeps_images=start < kept or trial in read_later,
             clean=clean,
-            attack=suite.attacks[trial.attack],
-            threat=threats[trial.threat],
+            attack=searchers[trial.attack],
+            proves=trial.attack in suite.certificates,
+            threat=threat_for(trial.attack, trial.threat),
             eps=math.inf if trial.eps is None else trial.eps,
             targets=None if targets is None else targets[start:][: len(clean.chunk)],
         )

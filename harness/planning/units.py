@@ -150,10 +150,11 @@ class CleanUnit(Unit):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AttackUnit(Unit):
-    """Attacks the correct images of a chunk at one budget, and judges the proposals."""
+    """Attacks or certifies the correct images of a chunk at one budget, and judges proposals."""
 
     clean: CleanUnit
     attack: Configured
+    proves: bool
     threat: Threat
     eps: float
     targets: NDArray[np.int64] | None
@@ -182,7 +183,7 @@ class AttackUnit(Unit):
 
     @property
     def _searched_budget(self) -> float:
-        return self.eps if self.traits.kind == "budgeted" else math.inf
+        return self.eps if self.traits.kind_under(self.threat) == "budgeted" else math.inf
 
     def identity(self) -> object:
         context = self.context
@@ -191,7 +192,7 @@ class AttackUnit(Unit):
             data = digest(data, context.data.attacked)
         libraries = [library_digest(module) for module in self.traits.requires]
         device = context.on_workers[self.model] if self.travels else context.device_kind
-        return "attack", libraries, data, device, self.eps, self.targets
+        return "attack", self.proves, libraries, data, device, self.eps, self.targets
 
     def attempt(self, inputs: Inputs) -> Attempt:
         context, chunk, clean = self.context, self.clean.chunk, inputs.record_of(self.clean).arrays
@@ -208,6 +209,8 @@ class AttackUnit(Unit):
             seed=derive_seed(context.seed, *search, chunk.start),
             draws_seed=self.clean.draws_seed,
             data=context.data if self.traits.reads_data else None,
+            metered=self.traits.metered,
+            proves=self.proves,
         )
 
     def outcomes(self, job: Sequence[Unit], inputs: Inputs) -> Iterator[Outcome]:
@@ -234,9 +237,11 @@ class ReplayUnit(Unit):
 
     def compute(self, inputs: Inputs) -> Arrays:
         source = self.source
-        return source.attempt(inputs).judged(
-            self.model.classifier, source.stored_images(), source.eps
+        parameters = inputs.record_of(source).arrays.get("parameters")
+        proposals = (
+            source.stored_images() if parameters is None else self.context.tensor(parameters)
         )
+        return source.attempt(inputs).judged(self.model.classifier, proposals, source.eps)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -16,6 +16,7 @@ from harness.records.findings import Finding, findings_table
 from harness.reporting.analysis import Analysis
 from harness.reporting.results import Results
 from harness.storage.reads import UNREPEATABLE
+from harness.tables.proofs import contradictions, proof_findings
 from harness.tables.run_record import run_record
 from harness.tables.summary import tabulate
 from harness.tables.trust import with_trust
@@ -25,8 +26,15 @@ logger = logging.getLogger("harness")
 
 def assemble(plan: Plan, ledger: Ledger, folder: Path) -> Results:
     notices = [*plan.notices(), *_unrepeatable(plan, ledger)]
-    tables = tabulate(plan, ledger) | {"findings": findings_table(notices)}
-    bare = Results(run_record(plan, ledger), tables, partial(_kept_images, plan), folder)
+    record, tables = run_record(plan, ledger), tabulate(plan, ledger)
+    if "certificates" in tables:
+        notices += proof_findings(tables["certificates"])
+        record["failures"] += contradictions(tables["certificates"])
+    tables["findings"] = findings_table(notices)
+    bare = Results(record, tables, partial(_kept_images, plan), folder)
+
+    def trusted(findings: pd.DataFrame) -> pd.DataFrame:
+        return with_trust(bare.summary, findings, record["threats"])
 
     def analysed(summary: pd.DataFrame) -> Results:
         results = replace(bare, tables=tables | {"summary": summary})
@@ -34,9 +42,9 @@ def assemble(plan: Plan, ledger: Ledger, folder: Path) -> Results:
             results = _with_analysis(name, plan, ledger, results)
         return results
 
-    results = analysed(undoubted := with_trust(bare.summary, bare.findings))
+    results = analysed(undoubted := trusted(bare.findings))
     # Any analysis may raise a doubt, and any may build on trust, as comparisons do.
-    if not (summary := with_trust(bare.summary, results.findings)).equals(undoubted):
+    if not (summary := trusted(results.findings)).equals(undoubted):
         findings, results = results.findings, analysed(summary)
         results = replace(results, tables=results.tables | {"findings": findings})
     missed = [miss for each in plan.experiment.suite.expect for miss in each.misses(summary)]
@@ -82,4 +90,5 @@ def _with_analysis(name: str, plan: Plan, ledger: Ledger, results: Results) -> R
     except Exception as error:  # The attacks' figures stand without it.
         logger.debug("The analysis %s failed", name, exc_info=True)
         failures.append(f"analysis {name}: {describe(error)}")
+    tables["findings"] = tables["findings"].fillna({"threat": ""})
     return replace(results, record=results.record | {"failures": failures}, tables=tables)

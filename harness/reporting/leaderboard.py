@@ -87,9 +87,14 @@ class Board:
 
 def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
     """A board per threat, untargeted ones first, at evenly spread budgets if there are many."""
-    serious = [row for row in results.findings.itertuples() if row.severity == "serious"]
+    families = {name: each["family"] for name, each in results.record["threats"].items()}
     boards = []
     for threat, rows in results.headline.groupby("threat", sort=False):
+        serious = [
+            row
+            for row in results.findings.itertuples()
+            if row.severity == "serious" and families.get(row.threat) in (None, families[threat])
+        ]
         every = np.unique(rows["eps"])
         places = np.linspace(len(every) - 1, 0, most_budgets or len(every)).round().astype(int)
         budgets = np.unique(every[places]).tolist()

@@ -59,7 +59,7 @@ class Results:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} is not the whole output folder of a run: {error}") from None
-        tables = migrated(record, tables)
+        record, tables = migrated(record, tables)
         read_images = copied_images(
             ["clean", *trials], lambda name: open_in_run(folder, f"{STORED}/{name}.npy")
         )

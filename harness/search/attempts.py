@@ -1,10 +1,11 @@
-"""One attack on one chunk, judged. It holds plain values only, so it can go to any worker."""
+"""One attack or certificate on one chunk, judged. As plain values, it can go to any worker."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +19,25 @@ from harness.models.batches import in_batches
 from harness.models.classifier import Classifier
 from harness.models.devices import wait_for
 from harness.models.eval_mode import weights_restored
+from harness.records.errors import Rejected
 from harness.records.outcomes import Arrays, Outcome, Record
+from harness.search.access import Endpoint
+from harness.search.certificates import Proof
+from harness.search.meter import Meter, OutOfQueries
 from harness.search.task import Task
 from harness.search.traits import Kind
 from harness.storage.seeds import generator_for, seeded
 from harness.threats.threat import Threat
+from harness.threats.transformation import Transformation
 
-# The rows of a chunk that were attacked together, and what the attack returned for them.
-Part = tuple[Tensor, Any]
+
+class Part(NamedTuple):
+    """What one call gave for some rows of a chunk."""
+
+    rows: Tensor
+    at: Callable[[float], Any]
+    # Further values for each row, by the name of their array.
+    columns: dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class Attempt:
     seed: int
     draws_seed: int
     data: Data | None
+    metered: bool = False
+    proves: bool = False
 
     def outcomes(self, model: Classifier, budgets: Sequence[float]) -> Iterator[Outcome]:
         """One search, then a verdict for each budget. Only a scalable attack takes several."""
@@ -49,20 +63,28 @@ class Attempt:
         facts = {"forward": 0, "backward": 0, "seconds": 0.0, "notes": {}}
         images = torch.tensor(self.images, device=model.device)
         for eps in budgets:
-            if len(self.rows) and eps > 0 and not parts:
-                parts, facts = self._search(model, eps if self.kind == "budgeted" else math.inf)
-            candidates = images.clone()
-            for rows, found in parts:
-                proposed = found(eps) if self.kind == "scalable" else found
-                candidates[rows] = admit(proposed, images[rows], self.threat, eps)
-            record = Record(self.judged(model, candidates, eps), facts)
-            yield Outcome(record, candidates.cpu().numpy())
+            if len(self.rows) and not parts and (self.proves or self.threat.allows_a_change(eps)):
+                parts, facts = self._search(model, eps)
+            proposals, columns = self.threat.unchanged(images), self._empty_columns()
+            for part in parts:
+                proposals[part.rows] = admit(part.at(eps), images[part.rows], self.threat, eps)
+                for name, values in part.columns.items():
+                    columns[name][part.rows.cpu().numpy()] = values.cpu().numpy()
+            if isinstance(self.threat, Transformation):
+                columns["parameters"] = proposals.cpu().numpy()
+            record = Record(self.judged(model, proposals, eps) | columns, facts)
+            yield Outcome(record, self.threat.images_of(proposals, images).cpu().numpy())
 
-    def judged(self, model: Classifier, candidates: Tensor, eps: float) -> Arrays:
+    def judged(self, model: Classifier, proposals: Tensor, eps: float) -> Arrays:
         task = self._task(model, eps)
         return judge(
-            model, task.images, candidates, task.criterion, self.threat, eps, self.draws_seed
+            model, task.images, proposals, task.criterion, self.threat, eps, self.draws_seed
         )
+
+    def _empty_columns(self) -> Arrays:
+        if self.proves:
+            return {"certified": np.zeros(len(self.labels), bool)}
+        return {"queries": np.zeros(len(self.labels), np.int64)} if self.threat.queries else {}
 
     def _task(self, model: Classifier, eps: float) -> Task:
         images, labels = (
@@ -77,13 +99,18 @@ class Attempt:
         # Before the clock and the seed, or a process's first unit would differ from the others.
         for library in self.libraries:
             import_library(library)
-        task, rows = self._task(model, eps), torch.tensor(self.rows, device=model.device)
+        task = self._task(model, eps if self.kind == "budgeted" else math.inf)
+        rows = torch.tensor(self.rows, device=model.device)
 
         def search(part: Tensor) -> Part:
             task.notes.clear()
             if len(part) < len(rows):
                 task.notes["images_at_once"] = len(part)
-            return part, self.attack(task[part])
+            if self.proves:
+                return self._proved(task, part)
+            if self.threat.access == "gradients":
+                return Part(part, self._attacked(task[part]), {})
+            return self._through_an_endpoint(task, part, eps)
 
         model.cost.forward = model.cost.backward = 0
         with weights_restored(model.module), seeded(self.seed), torch.enable_grad():
@@ -92,3 +119,35 @@ class Attempt:
             wait_for(model.device)
             seconds = time.perf_counter() - start
         return parts, {**vars(model.cost), "seconds": seconds, "notes": task.notes}
+
+    def _attacked(self, task: Task) -> Callable[[float], Any]:
+        found = self.attack(task)
+        return found if self.kind == "scalable" else lambda _: found
+
+    def _proved(self, task: Task, rows: Tensor) -> Part:
+        proof = self.attack(task[rows])
+        if not isinstance(proof, Proof):
+            raise Rejected(f"expected a Proof, found {type(proof).__name__}")
+        if proof.proved.dtype != torch.bool or proof.proved.shape != rows.shape:
+            raise Rejected(f"expected `proved` to hold a boolean for each of {len(rows)} images")
+        task.notes["alpha"] = proof.alpha
+        found = proof.counterexamples
+        found = self.threat.unchanged(task.images[rows]) if found is None else found
+        return Part(rows, lambda _: found, {"certified": proof.proved})
+
+    def _through_an_endpoint(self, task: Task, rows: Tensor, eps: float) -> Part:
+        endpoint = Endpoint(task.model, self.threat.access)
+        if not self.threat.queries:
+            found = self._attacked(replace(task[rows], model=endpoint.as_model(endpoint)))
+            endpoint.require_no_fault()
+            return Part(rows, found, {})
+        meter = Meter(task.model, endpoint, task.images, task.criterion, self.threat, eps)
+        for part in [rows] if self.metered else rows.split(1):
+            own = meter[part]
+            model = endpoint.as_model(own.ask_for_the_only_image)
+            with suppress(OutOfQueries):
+                proposed = self._attacked(replace(task[part], model=model, meter=own))(eps)
+                budget = math.inf if self.kind == "minimal" else eps
+                own.submit(admit(proposed, task.images[part], self.threat, budget))
+            endpoint.require_no_fault()
+        return Part(rows, lambda _: meter[rows].found, {"queries": meter[rows].queries})

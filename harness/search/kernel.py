@@ -103,11 +103,15 @@ class Search(ActiveSet):
             self.broken[self.rows[won]] = True
             self.successes = torch.cat([self.successes, places])
             self.finish(self.broken[self.rows])
+        if self.task.meter:
+            self.finish(self.task.queries_left[self.rows] == 0)
 
     def conclude(self) -> None:
         """Observes the points that the last step led to."""
-        if len(self):
+        if len(self) and not self.task.meter:
             self.observe(self.points, self.steering.expected(self.points))
+        elif self.task.queries_left[self.rows].any():
+            self.observe(self.points, self.task.ask(self.points, self.rows))
 
     def result(self) -> Tensor:
         """Concludes, and gives each image of the task the best point of all its rows."""

@@ -12,13 +12,16 @@ from harness.data.splits import Data
 from harness.judging.criteria import Criterion, criterion_for
 from harness.judging.judge import confirm
 from harness.models.classifier import Classifier
+from harness.search.meter import Meter
 from harness.search.steering import Steering
 from harness.threats.norms import NORMS, Norm
 from harness.threats.threat import Region, Threat
+from harness.threats.transformation import Transformation
 
 # Madry et al.'s rule: the steps can cross the budget and come back some way. Shorter ones than the
 # second share of the budget gain nothing.
 STEPS_SPAN, SHORTEST_STEP = 2.5, 0.25
+UNLIMITED = 2**62
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Task:
     data: Data | None = None
     # Whatever JSON the attack leaves here is kept in run.json.
     notes: dict[str, Any] = field(default_factory=dict)
+    meter: Meter | None = None
 
     @cached_property
     def criterion(self) -> Criterion:
@@ -61,7 +65,23 @@ class Task:
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         targets = None if self.targets is None else self.targets[rows]
-        return replace(self, images=self.images[rows], labels=self.labels[rows], targets=targets)
+        images, labels, meter = (
+            self.images[rows],
+            self.labels[rows],
+            self.meter and self.meter[rows],
+        )
+        return replace(self, images=images, labels=labels, targets=targets, meter=meter)
+
+    @property
+    def queries_left(self) -> Tensor:
+        """For each image. Under a limit, one that is broken has none."""
+        return self.meter.left if self.meter else torch.full_like(self.labels, UNLIMITED)
+
+    def ask(self, proposals: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """The model's outputs. Each proposal is one query for its image among the `rows`."""
+        if self.meter:
+            return self.meter.ask(proposals, rows)
+        return self.model.predict(self._images_of(proposals, rows))
 
     def step_size(self, chosen: float | None, steps: int) -> float:
         """The user's step, or one that scales with the budget. How far it can reach is noted."""
@@ -75,6 +95,19 @@ class Task:
         self.notes.setdefault("steering", steering.choices)
         return steering
 
-    def confirmed(self, images: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        """Which of `images`, candidates for the task's `rows`, fool the real model by a margin."""
-        return confirm(self.model, images, self.criterion[rows])
+    def confirmed(self, proposals: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Which `proposals` for the task's `rows` fool the real model by a margin.
+
+        Under a query limit, which of their images are broken, after a query for each that is not.
+        """
+        if not self.meter:
+            return confirm(self.model, self._images_of(proposals, rows), self.criterion[rows])
+        rows = torch.arange(len(self.images), device=self.images.device)[rows]
+        if (unsure := self.meter.left[rows] > 0).any():
+            self.meter.ask(proposals[unsure], rows[unsure])
+        return self.meter.broken[rows]
+
+    def _images_of(self, proposals: Tensor, rows: Tensor | slice) -> Tensor:
+        if isinstance(self.threat, Transformation):
+            return self.threat.images_of(proposals, self.images[rows])
+        return proposals

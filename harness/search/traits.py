@@ -14,6 +14,7 @@ from harness.models.classifier import Classifier
 from harness.records.errors import InputError, Skip, unknown
 from harness.threats.norms import Norm
 from harness.threats.threat import Threat
+from harness.threats.transformation import Transformation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["budgeted", "scalable", "minimal"]
@@ -34,9 +35,12 @@ class Setting:
 class AttackTraits:
     norms: Collection[str] = ("linf", "l2")
     other_threats: bool = False
+    transformations: bool = False
     kind: Kind = "budgeted"
     goals: Collection[str] = ("untargeted", "targeted")
     gradient: bool = True
+    scores: bool = False
+    metered: bool = False
     one_step: bool = False
     strong: bool = False
     counts: Collection[str] = ("steps", "rounds", "restarts")
@@ -46,18 +50,34 @@ class AttackTraits:
     check: Callable[[Setting], None] | None = None
 
     def suits(self, threat: Threat) -> bool:
+        if isinstance(threat, Transformation):
+            return threat.name in self.norms or self.transformations
         return threat.name in self.norms or (self.other_threats and not isinstance(threat, Norm))
+
+    def kind_under(self, threat: Threat) -> Kind:
+        """Under a query limit each budget has its own search, which ends at the first success."""
+        return "budgeted" if threat.queries else self.kind
+
+    def lacks_access(self, threat: Threat) -> str | None:
+        """What it needs that the threat withholds."""
+        if self.gradient and threat.access != "gradients":
+            return "gradients"
+        return "scores" if self.scores and threat.access == "labels" else None
 
 
 def attack(**traits: Any) -> Callable[[Function], Function]:
     """Declares an attack's traits.
 
     norms: the threats that it works under, by name.
-    other_threats: whether it also works under every threat that is no norm ball.
+    other_threats: whether it also works under every threat on pixels that is no norm ball.
+    transformations: whether it works under every `Transformation`, by proposing parameters.
     kind: a `budgeted` attack returns images within `task.eps`. A `scalable` one searches once and
         returns a function from eps to images. A `minimal` one returns the nearest that it finds.
     goals: `untargeted`, `targeted` or both.
     gradient: whether it needs the model's gradient.
+    scores: whether, without a gradient, it needs more than the model's decisions.
+    metered: whether it queries only through `task.ask`, and so may take a whole chunk under a
+        query limit. Any other attack then gets one image at a time.
     one_step: whether it takes a single step.
     strong: whether a headline may rest on it alone.
     counts: the options whose product is its number of steps.
@@ -111,6 +131,8 @@ def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
         return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.name}"
     if goal not in traits.goals:
         return f"{configured.name} has no {goal} mode"
+    if needed := traits.lacks_access(threat):
+        return f"{configured.name} needs {needed}, and the threat gives only {threat.access}"
     try:
         if traits.check:
             traits.check(setting)

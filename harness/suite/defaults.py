@@ -15,7 +15,7 @@ def keys_at_default(suite: Suite) -> list[str]:
     parts = [("", suite.header), ("data.", suite.source), ("data.", suite.selection)]
     blocks = [
         (f"{block}.{name}.", entry)
-        for block in ("models", "threats", "attacks", "analyses")
+        for block in ("models", "threats", "attacks", "certificates", "analyses")
         for name, entry in getattr(suite, block).items()
     ]
     return [key for path, part in parts + blocks for key in _at_default(part, path)]

@@ -12,6 +12,8 @@ from harness.models.setup import Setup
 from harness.records.errors import InputError, unknown
 from harness.threats.norms import NORMS, spelt_as_usual
 from harness.threats.threat import Threat
+from harness.threats.transformation import Transformation
+from harness.threats.union import Union
 
 
 class Layers(Options):
@@ -85,7 +87,10 @@ def read_threat(entry: Any, context: Context) -> Threat:
     threat = configured.options
     if not (isinstance(threat, Threat) and getattr(threat, "name", None) == configured.name):
         raise InputError(f"expected '{configured.name}' to be a subclass of Threat with that name")
-    for method in ("distance", "nearest"):
-        if getattr(type(threat), method) is getattr(Threat, method):
+    base, required = Threat, () if isinstance(threat, Union) else ("distance", "nearest")
+    if isinstance(threat, Transformation):
+        base, required = Transformation, ("limits", "render")
+    for method in required:
+        if getattr(type(threat), method) is getattr(base, method):
             raise InputError(f"the threat '{threat.name}' lacks the method `{method}`")
     return threat

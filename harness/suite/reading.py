@@ -20,23 +20,29 @@ from harness.suite.resolved import Header, Suite
 from harness.suite.sweeps import expand
 from harness.suite.written import SuiteFile
 from harness.threats.threat import Threat
+from harness.threats.union import Union
 
-BLOCKS = ("data", "models", "threats", "attacks", "analyses", "reports", "expect")
+BLOCKS = ("data", "models", "threats", "attacks", "certificates", "analyses", "reports", "expect")
 Entry = TypeVar("Entry")
 
 
 def load_suite(file: SuiteFile, registry: Registry) -> Suite:
     reader, context = _Reader(file, registry), Context(registry)
 
-    def attack(entry: Any) -> Configured:
-        configured = configure("attacks", entry, context)
-        require_usable(configured, registry)
-        return configured
+    def searches(block: str) -> dict[str, Configured]:
+        def read(entry: Any) -> Configured:
+            configured = configure(block, entry, context)
+            require_usable(configured, registry)
+            return configured
+
+        return reader.block(block, read)
 
     header = reader.header(context)
     source, selection = reader.data(context)
     models = reader.block("models", lambda entry: read_model(entry, context))
-    threats = reader.block("threats", lambda entry: read_threat(entry, context))
+    threats = reader.with_members(
+        reader.block("threats", lambda entry: read_threat(entry, context))
+    )
     return Suite(
         file=file,
         registry=registry,
@@ -44,7 +50,8 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
         source=source,
         selection=selection,
         threats=threats,
-        attacks=reader.block("attacks", attack),
+        attacks=searches("attacks"),
+        certificates=searches("certificates"),
         analyses=reader.block("analyses", lambda entry: configure("analyses", entry, context)),
         reports=reader.block("reports", lambda entry: configure("reports", entry, context)),
         models=reader.with_builders(models),
@@ -97,7 +104,9 @@ class _Reader:
         for key, written in self._entries(block):
             with self._file.blame(block, key):
                 for name, entry in expand(str(key), written):
-                    if (block, name) in self.origins or name == WORST_CASE:
+                    # The trials of attacks and of certificates go by these names together.
+                    blocks = {block, "attacks" if block == "certificates" else block}
+                    if name == WORST_CASE or any((each, name) in self.origins for each in blocks):
                         raise InputError(f"the name '{name}' is taken")
                     self.origins[block, name], self.written[block][name] = (block, key), entry
                     entries[name] = read(self._filled(entry, (block, str(key))))
@@ -121,7 +130,7 @@ class _Reader:
             naming = {"use", "from"} | ({"norm"} if block == "threats" else set())
             unnamed = isinstance(entry, Mapping | None) and not naming & set(entry or ())
             offered = difflib.get_close_matches(str(key), names, cutoff=0.65)
-            meant = key in names or (offered and block == "attacks")
+            meant = key in names or (offered and block in ("attacks", "certificates"))
             if unnamed and (meant or block in ("analyses", "reports") or entry is None):
                 entry = {"use": key, **(entry or {})}
             yield key, entry
@@ -149,9 +158,24 @@ class _Reader:
                     kept[name] = entry
         return kept
 
+    def with_members(self, threats: Mapping[str, Threat]) -> dict[str, Threat]:
+        """The threats, with the unions last and only if their members are sound."""
+        kept = {name: each for name, each in threats.items() if not isinstance(each, Union)}
+        declared = self._declared("threats")
+        for name, union in threats.items():
+            if isinstance(union, Union):
+                with self._file.blame(*self.origins["threats", name]):
+                    for member in sorted(union.of.keys() - set(declared)):
+                        valid = set(declared) - {name}
+                        raise InputError(unknown("threat", member, valid), option="of")
+                    if union.of.keys() <= threats.keys():
+                        kept[name] = union.among(threats)
+        return kept
+
     def expectations(self, threats: Mapping[str, Threat]) -> list[Expectation]:
         written, found = self._file.values.get("expect") or [], []
         self.written["expect"] = written if isinstance(written, list) else [written]
+        certifies = bool(self._declared("certificates"))
         for place, entry in enumerate(self._filled(self.written["expect"], ("expect",))):
             with self._file.blame("expect", place):
                 expectation = Expectation.model_validate(entry)
@@ -165,5 +189,10 @@ class _Reader:
                     raise InputError(
                         unknown("eps", eps_text(expectation.eps), budgets), option="eps"
                     )
+                if isinstance(threat, Union) and expectation.attack != WORST_CASE:
+                    raise InputError("a union has only a worst case", option="attack")
+                if not (expectation.certified_accuracy_at_least is None or certifies):
+                    message = "the suite has no `certificates`, so nothing would be proved"
+                    raise InputError(message, option="certified_accuracy_at_least")
                 found.append(expectation)
         return found

@@ -17,6 +17,7 @@ from harness.suite.expectations import Expectation
 from harness.suite.spelling import Speller
 from harness.suite.written import SuiteFile
 from harness.threats.threat import Threat
+from harness.threats.union import Union
 
 
 class Header(Options):
@@ -39,6 +40,7 @@ class Suite:
     models: Mapping[str, ModelEntry]
     threats: Mapping[str, Threat]
     attacks: Mapping[str, Configured]
+    certificates: Mapping[str, Configured]
     analyses: Mapping[str, Configured]
     reports: Mapping[str, Configured]
     expect: tuple[Expectation, ...]
@@ -57,6 +59,14 @@ class Suite:
     @property
     def seed(self) -> int:
         return self.header.seed
+
+    @property
+    def unions(self) -> dict[str, Union]:
+        return {name: each for name, each in self.threats.items() if isinstance(each, Union)}
+
+    @property
+    def searched_threats(self) -> dict[str, Threat]:
+        return {name: each for name, each in self.threats.items() if not isinstance(each, Union)}
 
     def as_written(self) -> dict[str, Any]:
         """For the record: every default filled in, and paths and placeholders as spelt."""
@@ -78,7 +88,7 @@ class Suite:
             "data": self.source.as_written() | self.selection.model_dump(mode="json"),
             **{
                 block: {name: each.as_written() for name, each in getattr(self, block).items()}
-                for block in ("threats", "models", "attacks", "analyses", "reports")
+                for block in ("threats", "models", "attacks", "certificates", "analyses", "reports")
             },
             "expect": [each.model_dump(mode="json") for each in self.expect],
         }

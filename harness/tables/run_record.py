@@ -64,7 +64,9 @@ def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
                     eps
                     for eps in threat.eps
                     if eps >= threat.allows_any_image(experiment.data.shape)
-                ]
+                ],
+                "family": threat.family,
+                "of": suite.unions[name].of if name in suite.unions else {},
             }
             for name, threat in suite.threats.items()
         },
@@ -116,7 +118,8 @@ def _trial_record(trial: Trial, plan: Plan, ledger: Ledger) -> dict[str, Any]:
 
 def _versions(plan: Plan) -> dict[str, str]:
     names = ["adversarial-harness", "torch", "torchvision", "numpy", "scikit-learn", "pandas"]
-    for attack in plan.experiment.suite.attacks.values():
+    suite = plan.experiment.suite
+    for attack in (*suite.attacks.values(), *suite.certificates.values()):
         requirements = attack_traits(attack).requires.values()
         names += [requirement.partition(">")[0].partition("=")[0] for requirement in requirements]
     versions = {"python": platform.python_version()}

@@ -33,6 +33,7 @@ def score_attack(clean: Arrays, judged: Arrays, eps: float, *, targeted: bool) -
         "picking": np.where(counts, judged["picking"], np.inf),
         "share": np.where(counts, judged["picking"], picking_clean),
         "firmness": judged["firmness"],
+        "queries": judged.get("queries", np.full(len(found), np.nan)).astype(float),
     }
 
 
@@ -55,6 +56,9 @@ def worst_of(scores: Sequence[Arrays], draws: int | None = None) -> Arrays:
     # A minimal attack may have found an image past this budget, and any success may survive 8 bits.
     chosen |= {name: stacked[name].min(0) for name in ("distance", "l2")}
     chosen["psnr"] = np.fmax.reduce(stacked["psnr"])
+    # The quickest success, or else the longest search.
+    quickest = np.fmin.reduce(np.where(stacked["success"], stacked["queries"], np.nan))
+    chosen["queries"] = np.where(chosen["success"], quickest, np.fmax.reduce(stacked["queries"]))
     return chosen | {"survives_8bit": (stacked["survives_8bit"] & stacked["success"]).any(0)}
 
 

@@ -1,171 +1,121 @@
-"""The summary and the per-image table, from what the units stored."""
+"""The summary and the per-image tables, from what the units stored."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from harness.execution.ledger import Ledger
-from harness.judging.judge import PICKING_DRAWS
 from harness.planning.plan import Plan
-from harness.planning.units import Unit
-from harness.records.notes import SearchNotes
 from harness.records.outcomes import Arrays
 from harness.records.schemas import (
-    COSTS,
+    CERTIFICATE_COLUMNS,
     FIGURES,
     NAMES,
+    OPTIONAL_SAMPLE_TYPES,
     SAMPLE_TYPES,
     SUMMARY_COLUMNS,
-    WORST_CASE,
-    Trial,
 )
-from harness.search.traits import attack_traits
-from harness.tables.scoring import figures, psnr, score_attack, worst_of
+from harness.tables.proofs import Floor
+from harness.tables.rows import Cell, Row, Sheet
+from harness.tables.scoring import figures
+from harness.threats.transformation import Transformation
 
-
-@dataclass(frozen=True)
-class Row:
-    """A row of figures, with the scores of its images if it has any."""
-
-    attack: str
-    status: str
-    reason: str = ""
-    scores: Arrays | None = None
-    cost: dict[str, float] = field(default_factory=dict)
-    strong: bool = False
-    # The model that a replayed row's images were made for.
-    source: str | None = None
+Line = dict[str, Any]
+COUNTS = dict.fromkeys(["forward", "backward"], "Int64")
 
 
 def tabulate(plan: Plan, ledger: Ledger) -> dict[str, pd.DataFrame]:
-    sheets = [
-        _Sheet(plan, ledger, m, t) for m in plan.models for t in plan.experiment.suite.threats
-    ]
-    summary, replays, samples = [], [], []
-    for sheet in sheets:
-        for eps, row in sheet.rows():
-            names = {"model": sheet.model, "threat": sheet.threat, "attack": row.attack, "eps": eps}
-            if row.source is not None:
-                replays.append(names | sheet.line(row) | {"source": row.source})
-                continue
-            summary.append(names | sheet.line(row))
-            if row.status == "ok":
-                samples.append(names | sheet.images() | (row.scores or {}))
-    counts = {"forward": "Int64", "backward": "Int64"}
-    return {
-        "summary": pd.DataFrame(summary, columns=SUMMARY_COLUMNS).astype(counts),
-        "samples": _samples_table(samples, len(plan.experiment.sample)),
-        "_replays": pd.DataFrame(replays, columns=("source", *NAMES, "eps", *FIGURES)),
+    lines: dict[str, list[Line]] = defaultdict(list)
+    for sheet in (Sheet(plan, ledger, model) for model in plan.models):
+        for (threat, eps), cell in sheet.cells.items():
+            place = {"model": sheet.model, "threat": threat, "eps": eps}
+            for table, line in _lines(plan, sheet.clean, threat, cell):
+                lines[table].append(place | line)
+    tables = {
+        "summary": pd.DataFrame(lines["summary"], columns=SUMMARY_COLUMNS).astype(COUNTS),
+        "samples": _samples_table(lines["samples"], len(plan.experiment.sample)),
+        "_replays": pd.DataFrame(lines["replays"], columns=("source", *NAMES, "eps", *FIGURES)),
     }
+    if checks := lines["certificates"]:
+        counts = COUNTS | {"broken": "Int64"}
+        tables["certificates"] = pd.DataFrame(checks, columns=CERTIFICATE_COLUMNS).astype(counts)
+    if parameters := list(_parameters(plan, ledger)):
+        tables["parameters"] = pd.concat(parameters, ignore_index=True)
+    return tables
 
 
-class _Sheet:
-    """The rows of one model under one threat."""
+def _lines(plan: Plan, clean: Arrays, name: str, cell: Cell) -> Iterator[tuple[str, Line]]:
+    """Each with the name of its table."""
+    threat, sample = plan.experiment.suite.threats[name], plan.experiment.sample
 
-    def __init__(self, plan: Plan, ledger: Ledger, model: str, threat: str) -> None:
-        self._plan, self._ledger, self.model, self.threat = plan, ledger, model, threat
-        self._threat = plan.experiment.suite.threats[threat]
-        self._places = {trial: place for place, trial in enumerate(plan.outline.trials)}
-        self._draws = PICKING_DRAWS if plan.models[model].classifier.random else None
-        self._clean: Arrays = {}
-        if not ledger.failure_among(plan.clean[model]):
-            self._clean = ledger.joined(plan.clean[model])
-
-    def rows(self) -> Iterator[tuple[float, Row]]:
-        carried: list[Arrays] = []  # An image broken at one eps is broken at every larger one.
-        for eps in self._threat.eps:
-            own = [self._attack_row(attack, eps) for attack in self._plan.experiment.suite.attacks]
-            rows = own + list(self._replay_rows(eps))
-            yield from ((eps, row) for row in rows)
-            if candidates := [row.scores for row in rows if row.scores] + carried:
-                carried = [worst_of(candidates, self._draws)]
-            yield eps, _worst_case(own, rows, carried[0] if carried else None)
-
-    def _attack_row(self, attack: str, eps: float) -> Row:
-        plan = self._plan
-        if reason := plan.outline.skipped.get((self.model, self.threat, attack)):
-            return Row(attack, "skipped", reason)
-        traits = attack_traits(plan.experiment.suite.attacks[attack])
-        trial = Trial(self.model, self.threat, attack, None if traits.kind == "minimal" else eps)
-        row = self._scored(trial, plan.attacks[trial], eps)
-        if row.status != "ok":
-            return row
-        facts = [self._ledger.record_of(unit).facts for unit in plan.attacks[trial]]
-        cost = {name: sum(each[name] for each in facts) for name in COSTS}
-        return replace(row, cost=cost, strong=traits.strong and all(map(_had_full_access, facts)))
-
-    def _replay_rows(self, eps: float) -> Iterator[Row]:
-        for (trial, model), units in self._plan.replays.items():
-            wanted = (model, trial.threat) == (self.model, self.threat) and trial.eps in (eps, None)
-            # An attack that failed on one model takes no figure from the others.
-            if wanted and not self._ledger.failure_among(self._plan.attacks[trial]):
-                yield replace(self._scored(trial, units, eps), source=trial.model)
-
-    def _scored(self, trial: Trial, units: Sequence[Unit], eps: float) -> Row:
-        if failure := self._ledger.failure_among(units):
-            return Row(trial.attack, "failed", failure.reason)
-        judged = self._ledger.joined(units)
-        scores = score_attack(self._clean, judged, eps, targeted=self._threat.targeted)
-        scores["trial"] = np.full(len(scores["l2"]), self._places[trial])
-        scores["psnr"] = psnr(scores["l2"], math.prod(self._plan.experiment.data.shape))
-        return Row(trial.attack, "ok", scores=scores)
-
-    def line(self, row: Row) -> dict[str, Any]:
-        line = {
+    def line(row: Row) -> Line:
+        known = {
+            "attack": row.attack,
             "status": row.status,
-            "samples": len(self._plan.experiment.sample),
-            "clean_accuracy": self._clean["holds"].mean() if self._clean else np.nan,
-            "norm": self._threat.norm,
-            "targeted": self._threat.targeted,
+            "samples": len(sample),
+            "clean_accuracy": clean["holds"].mean() if clean else np.nan,
+            "clean_rejected": clean["rejected"].mean() if clean else np.nan,
+            "norm": threat.norm,
+            "targeted": threat.targeted,
             "strong": row.strong,
             "reason": row.reason,
         }
         if row.scores and row.status == "failed":
-            return line | {"upper_bound": row.scores["robust"].mean()}
+            return known | {"upper_bound": row.scores["robust"].mean()}
         if row.scores and row.status == "ok":
-            return line | figures(self._clean, row.scores) | row.cost
-        return line
+            return known | figures(clean, row.scores) | row.cost
+        return known
 
-    def images(self) -> dict[str, Any]:
-        sample = self._plan.experiment.sample
-        return {
-            "index": sample.test.rows[sample.indices],
-            "label": sample.labels,
-            "target": self._plan.outline.targets.get(self.threat, -1),
-            "clean_prediction": self._clean["prediction"],
-            "clean_correct": self._clean["holds"],
-        }
-
-
-def _worst_case(own: list[Row], with_replays: list[Row], scores: Arrays | None) -> Row:
-    ran = [row for row in own if row.status == "ok"]
-    cost = {name: sum(row.cost[name] for row in ran) for name in COSTS}
-    worst = Row(WORST_CASE, "ok", "", scores, cost, strong=any(row.strong for row in ran))
-    if failed := dict.fromkeys(row.attack for row in with_replays if row.status == "failed"):
-        return replace(worst, status="failed", reason=f"{', '.join(failed)} failed")
-    # Images made for other models are no attack on this one.
-    return worst if ran else replace(worst, status="skipped", reason="no attack applies")
+    for row in (*cell.attacks, cell.worst):
+        yield "summary", line(row) | _certified(cell.floor if row is cell.worst else None)
+        if row.scores and row.status == "ok":
+            images = {
+                "attack": row.attack,
+                "index": sample.test.rows[sample.indices],
+                "label": sample.labels,
+                "target": plan.outline.targets.get(name, -1),
+                "clean_prediction": clean["prediction"],
+                "clean_correct": clean["holds"],
+                "certified": cell.floor.proved if cell.floor else np.nan,
+            }
+            yield "samples", images | row.scores
+    yield from (("replays", line(row) | {"source": row.source}) for row in cell.replays)
+    for check in cell.checks:
+        yield "certificates", vars(check) | _certified(check.floor) | check.cost
 
 
-def _had_full_access(facts: dict[str, Any]) -> bool:
-    """Whether a search had gradients to follow, by its cost and its own word, or never ran."""
-    return not facts["forward"] or (
-        facts["backward"] > 0 and not SearchNotes.of(facts["notes"]).hampered
-    )
+def _certified(floor: Floor | None) -> Line:
+    return {
+        "certified_accuracy": floor.proved.mean() if floor else np.nan,
+        "certified_alpha": floor.alpha if floor else np.nan,
+    }
 
 
-def _samples_table(blocks: list[dict[str, Any]], count: int) -> pd.DataFrame:
+def _parameters(plan: Plan, ledger: Ledger) -> Iterator[pd.DataFrame]:
+    """Of each transformation that broke an image."""
+    sample = plan.experiment.sample
+    for trial, units in plan.attacks.items():
+        if isinstance(threat := units[0].threat, Transformation) and not ledger.failure_among(
+            units
+        ):
+            judged = ledger.joined(units)
+            found = pd.DataFrame(judged["parameters"], columns=list(threat.limits(0)))
+            place = pd.DataFrame(trial._asdict() | {"index": sample.test.rows[sample.indices]})
+            broken = (judged["picking"] < 0.5) & judged["parameters"].any(1)
+            yield place.join(found, rsuffix="_parameter")[broken]
+
+
+def _samples_table(blocks: list[Line], count: int) -> pd.DataFrame:
     columns: dict[str, Any] = {}
     for name in NAMES:
         values = pd.Series([block[name] for block in blocks], dtype=str)
         columns[name] = values.repeat(count).reset_index(drop=True)
-    for name, kind in SAMPLE_TYPES.items():
+    for name, kind in (SAMPLE_TYPES | dict.fromkeys(OPTIONAL_SAMPLE_TYPES, float)).items():
         parts = [np.broadcast_to(block[name], count) for block in blocks]
         columns[name] = np.concatenate([np.empty(0, kind), *parts]).astype(kind)
-    table = pd.DataFrame(columns)
+    table = pd.DataFrame(columns).astype(OPTIONAL_SAMPLE_TYPES)
     table["target"] = table["target"].astype("Int64").mask(table["target"] < 0)
     return table

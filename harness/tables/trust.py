@@ -1,34 +1,53 @@
 """Trust is earned figure by figure: which ones are strong, and which are doubted."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
 from harness.records.schemas import WORST_CASE
 from harness.records.wording import measure_name
 
+# Whether a figure is strong, and the codes against it.
+Trust = tuple[bool, list[str]]
 
-def with_trust(summary: pd.DataFrame, findings: pd.DataFrame) -> pd.DataFrame:
+
+def with_trust(
+    summary: pd.DataFrame, findings: pd.DataFrame, threats: Mapping[str, Any]
+) -> pd.DataFrame:
     """Adds `doubted`, its `doubts` and each row's `measure`, and withdraws unearned `strong`.
 
     A serious finding about a model doubts all its figures. One about an attack doubts that
-    attack's, and the worst case too unless a strong attack overcame it, or nothing is left.
+    attack's, and the worst case too unless a strong attack overcame it, or nothing is left. One
+    that names a threat reaches only that threat's family. `threats` is that entry of run.json.
     """
-    against: dict[tuple[str, str], list[str]] = defaultdict(list)
+    against: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for each in findings[findings["severity"] == "serious"].itertuples():
-        against[each.model, each.attack].append(each.code)
+        family = threats[each.threat]["family"] if each.threat in threats else ""
+        against[each.model, each.attack, family].append(each.code)
+
+    def codes_against(row: Any, attack: str) -> list[str]:
+        models, families = (row.model, ""), (threats[row.threat]["family"], "")
+        return [code for m in models for f in families for code in against[m, attack, f]]
+
     strong, doubts = [], []
-    contributions: dict[tuple[str, str, float], list[tuple[bool, list[str]]]] = defaultdict(list)
-    for row in summary.itertuples():  # A worst case comes after its attacks.
-        parts = contributions[row.model, row.threat, row.eps]
-        own = [*against[row.model, row.attack], *against["", row.attack]]
+    attacks: dict[tuple[str, str, float], list[Trust]] = defaultdict(list)
+    worst_cases: dict[tuple[str, str, float], Trust] = {}
+    for row in summary.itertuples():  # A worst case comes after its attacks, and a union last.
+        place, own = (row.model, row.threat, row.eps), codes_against(row, row.attack)
         is_strong = row.strong and not own
-        if row.attack == WORST_CASE:
-            is_strong = any(earned for earned, _ in parts)
-            own += [code for _, codes in parts for code in codes if not is_strong]
+        if members := threats[row.threat]["of"]:
+            parts = [worst_cases[row.model, name, eps] for name, eps in members.items()]
+            is_strong = all(earned for earned, _ in parts)
+            own += [code for _, codes in parts for code in codes]
+        elif row.attack == WORST_CASE:
+            is_strong = any(earned for earned, _ in attacks[place])
+            own += [code for _, codes in attacks[place] for code in codes if not is_strong]
         elif row.status == "ok":
-            parts.append((is_strong, own))
-        codes = [*against[row.model, ""], *against["", ""], *(own if row.robust_accuracy else ())]
+            attacks[place].append((is_strong, own))
+        codes = [*codes_against(row, ""), *(own if row.robust_accuracy else ())]
+        worst_cases[place] = is_strong, codes
         strong.append(bool(is_strong))
         doubts.append(", ".join(dict.fromkeys(codes)) if row.status == "ok" else "")
     return summary.assign(

@@ -50,7 +50,7 @@ class Norm(Threat):
     def as_written(self) -> dict[str, Any]:
         return {"norm": self.name, **self.model_dump(mode="json")}
 
-    def admitted(self, candidates: Tensor, clean: Tensor, eps: float) -> Tensor:
+    def within_budget(self, candidates: Tensor, clean: Tensor, eps: float) -> Tensor:
         origin = clean.double()
         delta = self.denoised(candidates - origin)
         farthest = float(self.size(delta).max())

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from harness.components.options import Options
@@ -15,6 +16,10 @@ from harness.threats.eight_bits import toward_clean
 
 # An overshoot of this share of the budget is taken for rounding.
 ROUNDING = 1e-4
+# How far past [0, 1] rounding may put a pixel.
+BOX_ROUNDING = 1e-5
+
+Access = Literal["gradients", "scores", "labels"]
 
 
 class Threat(Options):
@@ -24,6 +29,18 @@ class Threat(Options):
 
     eps: Budgets
     target: Literal["random", "next"] | None = None
+    access: Access = "gradients"
+    # The most that an attack may ask about one image.
+    queries: Annotated[int, Field(ge=1, le=10**9)] | None = None
+
+    @model_validator(mode="after")
+    def _limits_only_an_outsider(self) -> Self:
+        if self.queries and self.access == "gradients":
+            raise ValueError(
+                "an attacker who has the model needs no queries: "
+                "add `access: scores` or `access: labels`"
+            )
+        return self
 
     def distance(self, images: Tensor, clean: Tensor) -> Tensor:
         """The size of each change, in the unit of `eps`. Infinite for one of no allowed kind."""
@@ -45,6 +62,32 @@ class Threat(Options):
         """The budget from which an image can become any other."""
         return math.inf
 
+    def allows_a_change(self, eps: float) -> bool:
+        return eps > 0
+
+    def unchanged(self, clean: Tensor) -> Tensor:
+        """The proposals that change nothing. A proposal is an image, unless a subclass says not."""
+        return clean.clone()
+
+    def images_of(self, proposals: Tensor, clean: Tensor) -> Tensor:
+        return proposals
+
+    def allows(self, proposals: Tensor, clean: Tensor, eps: float) -> Tensor:
+        """Which proposals the judge would admit."""
+        images = proposals.cpu().double()
+        inside = images.clamp(0, 1)
+        in_the_box = ((images - inside).abs() <= BOX_ROUNDING).flatten(1).all(1)
+        is_near = self.distance(inside, clean.cpu().double()) <= eps * (1 + ROUNDING)
+        return (in_the_box & is_near).to(proposals.device)
+
+    def check(self, shape: Sequence[int]) -> None:
+        """Raises `InputError` if it makes no sense for images of this shape."""
+
+    @property
+    def family(self) -> str:
+        """Threats of a family are searched alike, so evidence against a search holds for all."""
+        return self.access
+
     @property
     def targeted(self) -> bool:
         return self.target is not None
@@ -61,11 +104,22 @@ class Threat(Options):
         """All that a unit may depend on, so that another budget or target leaves it cached."""
         return self.model_copy(update={"eps": (), "target": None})
 
+    def with_full_access(self) -> Self:
+        return self.model_copy(update={"access": "gradients", "queries": None})
+
     def as_written(self) -> dict[str, Any]:
         return {"use": self.name, **self.model_dump(mode="json", by_alias=True)}
 
     def admitted(self, candidates: Tensor, clean: Tensor, eps: float) -> Tensor:
         """The candidates, if they are allowed. Only an overshoot of rounding size is taken back."""
+        low, high = map(float, candidates.aminmax())
+        if low < -BOX_ROUNDING or high > 1 + BOX_ROUNDING:
+            raise OutsideBudget(
+                f"the attack returned pixels from {low:.4g} to {high:.4g}, outside [0, 1]"
+            )
+        return self.within_budget(candidates.clamp(0, 1), clean, eps)
+
+    def within_budget(self, candidates: Tensor, clean: Tensor, eps: float) -> Tensor:
         farthest = float(self.distance(candidates.double(), clean.double()).max())
         if not farthest <= eps * (1 + ROUNDING):
             raise OutsideBudget.by(farthest, eps)

@@ -4,7 +4,6 @@ import bisect
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 import torch
@@ -23,10 +22,11 @@ HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 FIRST_AREA = 0.8
 # Squeezed into fewer steps, the schedule spends most of them on windows too small to matter yet.
 SHORTEST_SCHEDULE = 1000
-PROBES = 16
+# Under a query limit, this many queries are averaged for each step on a random model.
+METERED_DRAWS = 4
 
 
-@attack(norms=tuple(NORMS), other_threats=True, gradient=False)
+@attack(norms=tuple(NORMS), other_threats=True, gradient=False, scores=True, metered=True)
 def square(
     task: Task,
     *,
@@ -34,23 +34,48 @@ def square(
     area: Annotated[float, Field(gt=0, le=1)] = FIRST_AREA,
 ) -> Tensor:
     """Gradient-free random search over square windows. `area` is the first window's share."""
+    return search_by_scores(task, steps, area)[0]
+
+
+def search_by_scores(
+    task: Task, steps: int, area: float = FIRST_AREA, patience: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The best points, and the images whose score never moved. With `patience`, those stop."""
+    model, draws = task.model, 1
+    if task.threat.queries:
+        draws = min(METERED_DRAWS, task.threat.queries) if model.random else 1
+        steps = min(steps, task.threat.queries // draws)
     # A faster copy may answer in the model's place, and is then checked by its outputs alone.
-    model = task.model.but(profile=replace(task.model.profile, differentiable=False))
-    outputs = partial(task.steering(model, bfloat16=False).expected, draws=COMPARISON_DRAWS)
-    scores = Scores(None, takes_log=are_probabilities(task.model.predict(task.images[:PROBES])))
+    blind = model.but(profile=replace(model.profile, differentiable=False))
+    steering = task.steering(blind, bfloat16=False, copy=not task.threat.queries)
+
+    def ask(images: Tensor, rows: Tensor) -> Tensor:
+        if not task.threat.queries:
+            return steering.expected(images, COMPARISON_DRAWS)
+        outputs = task.ask(images.repeat(draws, 1, 1, 1), rows.repeat(draws))
+        return outputs.view(draws, len(rows), -1).mean(0)
+
+    scores = Scores(None, takes_log=are_probabilities(model.profile.clean_outputs))
     rows = torch.arange(len(task.images), device=task.images.device)
-    return random_search(task, outputs, scores, rows, steps, area, SHORTEST_SCHEDULE).best
+    search = random_search(task, ask, scores, rows, steps, area, SHORTEST_SCHEDULE, patience)
+    return search.best, search.flat
+
+
+class RandomSearch(Search):
+    # The places whose score is still that of the first query.
+    flat: Tensor
 
 
 def random_search(
     task: Task,
-    outputs: Callable[[Tensor], Tensor],
+    ask: Callable[[Tensor, Tensor], Tensor],
     scores: Scores,
     rows: Tensor,
     steps: int,
     area: float = FIRST_AREA,
     shortest: int = 0,
-) -> Search:
+    patience: int | None = None,
+) -> RandomSearch:
     """Changes one window of the best point so far. A tie is accepted, so it can cross a plateau."""
     moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass), **SPARSE_MOVES}
     first, propose = moves.get(task.threat.name, (_stripes, _repaint))
@@ -58,14 +83,19 @@ def random_search(
     corners = uniform(task, steps, 4).tolist()
     region = task.region[rows]
     start = region.confine(region.clean + first(task, region.clean))
-    search = Search(task, rows, start=start, margin=scores.margin)
+    search = RandomSearch(task, rows, start=start, margin=scores.margin)
     for step in search.steps(steps):
         share = area / 2 ** bisect.bisect_left(HALVINGS, step * 10_000 / max(steps, shortest))
         side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
         candidates = search.best.index_select(0, search.places)
         if step:
             candidates = propose(task, search.region, candidates, side, corners[step])
-        search.observe(candidates, outputs(candidates))
+        search.observe(candidates, ask(candidates, search.rows))
+        if not step:
+            first_scores = search.best_scores.clone()
+        if step == patience:
+            search.finish((search.best_scores == first_scores)[search.places])
+    search.flat = (search.best_scores == first_scores) & ~search.broken[rows]
     return search
 
 

@@ -17,6 +17,7 @@ def check_growth(rising: list[Case]) -> Iterator[Finding]:
     last = rising[-1]
     threat = last.results.record["suite"]["threats"][last.threat]
     any_image = last.eps in last.results.record["threats"][last.threat]["allows_any_image"]
+    any_image &= not threat["queries"]  # Few queries may not find even a distant image.
     for name in last.having(one_step=False, kind="budgeted"):
         left = last.scores[name]
         if any_image and not threat["target"] and left.mean() > 0.01:

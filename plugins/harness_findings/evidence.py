@@ -13,6 +13,8 @@ from harness.reporting import WORST_CASE, SearchNotes, eps_text
 from harness_attacks.api import Diagnosis
 
 Scores = NDArray[np.float64]
+# The family of threats whose searches follow the gradient to the pixels.
+WHITE_BOX = "gradients"
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class Case:
         )
 
 
+def white_box_threats(results: Results) -> list[str]:
+    threats = results.record["threats"].items()
+    return [name for name, each in threats if each["family"] == WHITE_BOX and not each["of"]]
+
+
 def cases(results: Results) -> list[Case]:
     """By model and threat, with rising eps."""
     count, found = results.record["data"]["samples"], dict[tuple[str, str, float], Case]()
@@ -73,7 +80,7 @@ def cases(results: Results) -> list[Case]:
         if (key := (row.model, row.threat, row.eps)) in found:
             left = found[key].transferred
             left[row.source] = min(row.robust_accuracy, left.get(row.source, 1))
-    return list(found.values())
+    return [case for case in found.values() if case.attacks]
 
 
 def beats(winner: Scores, loser: Scores, by: float) -> bool:

@@ -1,6 +1,6 @@
 """Findings about a model itself."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pandas as pd
 from harness import Results
 from harness.reporting import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding, SearchNotes
 from harness_attacks.api import Diagnosis
+from harness_findings.evidence import white_box_threats
 
 # On a sound model no image has a zero gradient, and a step along it rarely loses ground.
 SUSPICIOUS_SHARE = 0.3
@@ -15,7 +16,9 @@ SUSPICIOUS_SHARE = 0.3
 
 def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator[Finding]:
     facts = results.record["models"][model]
+    searched = [name for name, each in results.record["threats"].items() if not each["of"]]
     rows = results.headline[results.headline["model"] == model]
+    rows = rows[rows["threat"].isin(searched)]
     accuracy, chance = rows["clean_accuracy"].iloc[0], 1 / facts["classes"]
     seen = f"Clean accuracy is {accuracy:.1%}, and chance is {chance:.1%}"
     if one_answer := _gives_one_answer(probed):
@@ -73,14 +76,21 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
             f"None of the attacks applies under {', '.join(idle.unique())}, so there is no figure. "
             "summary.csv has each one's reason. Add an attack that does.",
         )
+    if not (white_box := white_box_threats(results)):
+        return
     # Without a gradient, outputs that never move are decisions and not probabilities.
     if probed is not None and (facts["differentiable"] or not np.all(probed.get("flat", False))):
         yield from _check_outputs(model, probed)
-    yield from _check_gradient(results, model, probed)
+    for finding in _check_gradient(results, model, probed):
+        yield finding._replace(threat=white_box[0])
 
 
-def _no_strong_attack(results: Results, model: str, threats: Iterable[str]) -> Finding:
-    trials = (trial for trial in results.record["trials"] if trial["model"] == model)
+def _no_strong_attack(results: Results, model: str, threats: Collection[str]) -> Finding:
+    trials = [
+        trial
+        for trial in results.record["trials"]
+        if trial["model"] == model and trial["threat"] in threats
+    ]
     hampered = [
         ", and ".join(
             filter(None, [f"{trial['attack']} ran, but {why}", Diagnosis.of(notes).why_not_rebuilt])
@@ -92,7 +102,9 @@ def _no_strong_attack(results: Results, model: str, threats: Iterable[str]) -> F
     remedy = "Add `strongest` to the attacks."
     if hampered:
         remedy = f"{hampered[0]}. Give the model as a torch module with a gradient."
-        if results.record["models"][model]["differentiable"]:
+        if not set(threats) & set(white_box_threats(results)):
+            remedy = f"{hampered[0]}."
+        elif results.record["models"][model]["differentiable"]:
             remedy = f"{hampered[0]}. Look for a step in the model that hides its gradient."
     return Finding(
         model,
@@ -134,7 +146,7 @@ def _check_gradient(results: Results, model: str, probed: Arrays | None) -> Iter
     rows = results.summary[
         (results.summary["model"] == model) & (results.summary["status"] == "ok")
     ]
-    rows = rows[rows["attack"] != WORST_CASE]
+    rows = rows[(rows["attack"] != WORST_CASE) & rows["threat"].isin(white_box_threats(results))]
     settled = _settled_by_decisions(results, model, rows)
     unsettled = rows[~settled.groupby([rows["threat"], rows["eps"]]).transform("any")]
     if share("flat") >= SUSPICIOUS_SHARE and (blind := _blind_attacks(results, model, unsettled)):

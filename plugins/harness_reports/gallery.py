@@ -25,6 +25,8 @@ def kept_successes(results: Results) -> pd.DataFrame:
 def gallery(results: Results) -> Iterator[Section]:
     """Clean image, perturbation and adversarial image."""
     broken = kept_successes(results)
+    unions = [name for name, each in results.record["threats"].items() if each["of"]]
+    broken = broken[~broken["threat"].isin(unions)]
     groups = broken[broken["attack"] == WORST_CASE].groupby(["threat", "model"], sort=False)
     if not groups.ngroups:
         return

@@ -7,7 +7,7 @@ from typing import Any
 from harness.records.errors import Key
 
 # Their keys are the user's names for entries, which say nothing about the values.
-NAMED_BLOCKS = ("models", "threats", "attacks", "analyses", "reports")
+NAMED_BLOCKS = ("models", "threats", "attacks", "certificates", "analyses", "reports")
 
 _PASSWORD = r"pass(word|wd|phrase|code)?|pwd?"
 _SECRET_KEY = re.compile(

@@ -46,9 +46,10 @@ class Outcome(NamedTuple):
     adaptation: Adaptation
 
 
-@attack(norms=DECISION_NORMS, gradient=False, counts=["queries"], reads_data=True)
+@attack(norms=DECISION_NORMS, gradient=False, metered=True, counts=["queries"], reads_data=True)
 def decision(task: Task, *, queries: PositiveInt = QUERIES) -> Tensor:
     """Needs only the class that the model decides on, at most `queries` times for each image."""
+    queries = min(queries, task.threat.queries or queries)
     found = search_by_decisions(task, queries, donors_of(task))
     spent = tuple(found.queries.tolist())
     task.notes.update(

@@ -28,12 +28,14 @@ class Queries:
         Also where there is an answer: an image that is broken or out of queries gets none.
         """
         left = (self.limit - self.spent[rows]) * ~self.broken[rows]
+        left = left.minimum(self.task.queries_left[rows])
         answered = asked & (asked.cumsum(1) <= left[:, None])
         self.spent[rows] += answered.sum(1)
         decisions = torch.zeros_like(answered, dtype=torch.int64)
         batch = points.flatten(0, 1) if answered.all() else points[answered]
         if len(batch):
-            decisions[answered] = decide(self.task.model.predict(batch))
+            asking = rows[:, None].expand_as(answered)[answered]
+            decisions[answered] = decide(self.task.ask(batch, asking))
         return decisions, answered
 
     def ask(self, rows: Tensor, points: Tensor, asked: Tensor, allowed: Tensor) -> Tensor:
@@ -45,6 +47,8 @@ class Queries:
         won = (fooled.any(1) & allowed).nonzero()[:, 0]
         if len(won):
             self._confirm(rows[won], points[won, fooled[won].byte().argmax(1)])
+        if self.task.threat.queries:  # The core may know of a success that this search does not.
+            self.spent.masked_fill_(self.task.queries_left == 0, self.limit)
         # No class at all, as for a NaN, fools an untargeted search like one more class would.
         return (decisions % (self.task.model.classes + 1)).masked_fill_(~fooled, -1)
 

@@ -20,6 +20,7 @@ from harness_attacks.strongest.gradient_free import (
     why_hampered,
 )
 from harness_attacks.strongest.incumbents import Incumbents
+from harness_attacks.strongest.outsider import search_from_outside
 from harness_attacks.strongest.schedules import schedule_for
 from harness_attacks.strongest.selections import spaced
 from harness_attacks.strongest.stages import Stage
@@ -36,12 +37,15 @@ MOST_PASSES, WORTH_A_REPEAT = 3, 0.02
     norms=tuple(NORMS),
     other_threats=True,
     gradient=False,
+    metered=True,
     strong=True,
     counts=["effort"],
     passes=300,
 )
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
+    if task.threat.access != "gradients":
+        return search_from_outside(task, effort)
     glanced = glance(task)
     if glanced is not None and task.confirmed(glanced).all():
         task.notes.update(all_broken_at_a_glance(task).as_notes())

@@ -71,7 +71,9 @@ def search_without_gradients(incumbents: Incumbents, has_gradient: bool) -> list
 def _square(incumbents: Incumbents, rows: Tensor, queries: int) -> Tensor:
     """Gives the margins that it reached."""
     oracle = incumbents.oracle
-    search = random_search(incumbents.task, oracle, oracle.scores, rows, queries)
+    search = random_search(
+        incumbents.task, lambda images, _: oracle(images), oracle.scores, rows, queries
+    )
     incumbents.take(SQUARE, rows, search)
     return search.best_scores
 

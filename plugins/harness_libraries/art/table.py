@@ -22,6 +22,7 @@ NORMS = {"linf": math.inf, "l2": 2, "l1": 1, "l0": 0}
 L2, TWO_NORMS, THREE_NORMS = ("l2",), ("linf", "l2"), ("linf", "l2", "l1")
 MINIMAL = {"kind": "minimal"}
 NO_GRADIENT = {"gradient": False}
+SCORE_BASED = NO_GRADIENT | {"scores": True}
 # These start from, or steer by, an image of the target class.
 READS_DATA = {"reads_data": True}
 DECISION_BASED = MINIMAL | NO_GRADIENT | READS_DATA
@@ -40,7 +41,7 @@ Adaptive = partial(
 )
 Universal = partial(Row, norms=THREE_NORMS, hidden=["batch_size"], runner="universal")
 # The other strategy, CMA-ES, seeds itself from the clock.
-Evolved = partial(Row, traits=NO_GRADIENT, runner="evolved")
+Evolved = partial(Row, traits=SCORE_BASED, runner="evolved")
 
 ROWS = {
     "fgsm": Row(
@@ -71,7 +72,7 @@ ROWS = {
         "random search with square patches",
         TWO_NORMS,
         UNTARGETED,
-        NO_GRADIENT,
+        SCORE_BASED,
         hidden=["adv_criterion", "loss"],
         scaled={"p_init": SQUARE.first_share},
         needs=[SQUARE.need],
@@ -107,7 +108,7 @@ ROWS = {
         "the direction that changes the probabilities most, by finite differences",
         L2,
         UNTARGETED,
-        NO_GRADIENT,
+        SCORE_BASED,
         defaults={"finite_diff": 0.01},  # ART's 1e-6 is lost in float32 rounding.
         runner="on_probabilities",
     ),
@@ -185,7 +186,7 @@ ROWS = {
         "ZooAttack",
         "Carlini and Wagner by finite differences",
         L2,
-        traits=MINIMAL | NO_GRADIENT,
+        traits=MINIMAL | SCORE_BASED,
         # Resizing blurs the clean image, and a batch mixes up the coordinates of its images.
         from_suite={"use_resize": lambda _: False, "batch_size": lambda _: 1},
         scaled={"nb_parallel": lambda task: min(128, task.images[0].numel())},
@@ -195,7 +196,7 @@ ROWS = {
         "SimBA",
         "tries one direction at a time",
         L2,
-        traits=MINIMAL | NO_GRADIENT,
+        traits=MINIMAL | SCORE_BASED,
         hidden=["batch_size"],
         types={"attack": ("dct", "px"), "order": ("random", "diag")},
         scaled={"freq_dim": lambda task: min(4, task.images.shape[-1])},

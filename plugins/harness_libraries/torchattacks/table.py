@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 BOTH_NORMS = ("linf", "l2")
 MINIMAL = {"kind": "minimal"}
-NO_GRADIENT = {"gradient": False}
+SCORE_BASED = {"gradient": False, "scores": True}
 ONE_STEP = {"one_step": True}
 SQUARE = Square(centred_tiles_fit, cuts_windows=("linf",))
 PerClass = partial(Row, goals=UNTARGETED, added={"n_target_classes": WRONG_CLASSES})
@@ -115,7 +115,7 @@ ROWS = {
         "Square",
         "random search with square patches",
         BOTH_NORMS,
-        traits=NO_GRADIENT,
+        traits=SCORE_BASED,
         types={"loss": ("margin", "ce")},
         scaled={"p_init": SQUARE.first_share},
         needs=[SQUARE.need],
@@ -132,7 +132,7 @@ ROWS = {
     "spsa": Row(
         "SPSA",
         "Adam on gradients estimated from outputs",
-        traits=NO_GRADIENT,
+        traits=SCORE_BASED,
         step=("lr", "nb_iter"),
         runner="image_by_image",
     ),
@@ -164,14 +164,14 @@ ROWS = {
         "OnePixel",
         "differential evolution over eps pixels",
         ("l0",),
-        traits=NO_GRADIENT,
+        traits=SCORE_BASED,
         from_suite={"pixels": lambda task: int(task.eps)},
     ),
     "pixle": Row(
         "Pixle",
         "copies patches of pixels to other places",
         ("l0",),
-        traits=MINIMAL | NO_GRADIENT,
+        traits=MINIMAL | SCORE_BASED,
         needs=[square_images],
         types={
             "x_dimensions": "extent",

@@ -1,0 +1,30 @@
+"""What a certificate declares about itself, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from harness.search.traits import Function, attack
+
+
+@dataclass(frozen=True)
+class Proof:
+    """`proved` marks the task's images that no allowed change can break.
+
+    `counterexamples` are proposals for all the images, which go to the judge like an attack's.
+    A statistical proof is wrong for each image with a probability of at most `alpha`.
+    """
+
+    proved: Tensor
+    counterexamples: Tensor | None = None
+    alpha: float = 0.0
+
+
+def certificate(**traits: Any) -> Callable[[Function], Function]:
+    """Declares a certificate's `norms`, `goals`, `check`, `requires`, `counts` and `passes`.
+
+    They mean what they do for an attack. A certificate sees the whole model under any access.
+    """
+    return attack(**traits, kind="budgeted", gradient=False, strong=False)

@@ -1,0 +1,8 @@
+"""Proofs by bound propagation."""
+
+from harness import hookimpl
+
+
+@hookimpl
+def harness_certificates() -> dict[str, str]:
+    return {}
