@@ -124,6 +124,7 @@ def evaluate(
     output: int | str | None = None,
     class_names: Sequence[str | int] | None = None,
     check_setup: bool = True,
+    reject: Mapping[str, Any] | None = None,
     first_label: int = 0,
     samples: int | None = None,
     layout: str | None = None,
@@ -155,6 +156,7 @@ def evaluate(
         "output": output,
         "class_names": class_names,
         "check_setup": check_setup,
+        "reject": reject,
     }
     suite = {
         "name": getattr(model, "__name__", type(model).__name__),

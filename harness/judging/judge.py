@@ -73,10 +73,11 @@ def verdict(model: Classifier, images: Tensor, criterion: Criterion, seed: int) 
         picking = torch.stack([decide(outputs) for outputs in picked])
         margins = torch.stack([criterion.margin(outputs) for outputs in picked]).cpu()
         firmness = (margins.mean(0) / margins.std(0)).nan_to_num(0, 1e9, -1e9)
+    rejected = (scoring == model.classes) & model.rejects
     return _as_arrays(
-        prediction=scoring.cpu().mode(0).values,
+        prediction=scoring.masked_fill(rejected, REJECTED).cpu().mode(0).values,
         nan=(scoring == NO_CLASS).any(0),
-        rejected=(scoring == REJECTED).cpu().double().mean(0),
+        rejected=rejected.cpu().double().mean(0),
         holds=1 - criterion.is_met(scoring).cpu().double().mean(0),
         picking=1 - criterion.is_met(picking).float().mean(0),
         firmness=firmness,

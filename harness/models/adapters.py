@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.models.outputs import stated_entry
+from harness.models.outputs import CLASS_TYPES, stated_entry
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Adapter:
     preprocess: nn.Module | None = None
     scale: float = 1.0
     output: int | str | None = None
+    # What a class of -1 stands for, from a model that returns only a class.
+    last_output: int | None = None
 
     def around(self, network: nn.Module) -> nn.Module:
         steps = [
@@ -30,6 +32,7 @@ class Adapter:
             Scale(self.scale) if self.scale != 1 else None,
             network,
             Entry(self.output) if self.output is not None else None,
+            MinusOneAs(self.last_output) if self.last_output else None,
         ]
         present = [step for step in steps if step is not None]
         return nn.Sequential(*present) if len(present) > 1 else network
@@ -73,6 +76,16 @@ class Scale(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return images * self.white
+
+
+class MinusOneAs(nn.Module):
+    def __init__(self, place: int) -> None:
+        super().__init__()
+        self.place = place
+
+    def forward(self, output: Any) -> Any:
+        is_class = isinstance(output, Tensor) and output.dtype in CLASS_TYPES
+        return output.long().masked_fill(output == -1, self.place) if is_class else output
 
 
 class Entry(nn.Module):

@@ -25,9 +25,18 @@ class BuiltModel:
     setup: Setup
     model: Model
     data: Data
+    # The place of the output that means "reject", from the end if it is -1.
+    reject_output: int | None = None
 
     @classmethod
-    def of(cls, builder: Configured, setup: Setup, data: Data, seed: int) -> Self:
+    def of(
+        cls,
+        builder: Configured,
+        setup: Setup,
+        data: Data,
+        seed: int,
+        reject_output: int | None = None,
+    ) -> Self:
         data = data.resized(Resize(height_and_width(setup.size))) if setup.size else data
         with seeded(derive_seed(seed, "build")):
             built = builder.make(nn.Module | Model, data)
@@ -40,11 +49,21 @@ class BuiltModel:
                 raise InputError("training gives it the data's order", option="class_names")
         if setup.channel_order == "bgr" and data.shape[0] != 3:
             raise InputError(f"the images have {data.shape[0]} channel(s)", option="channel_order")
-        return cls(builder, setup, model, data)
+        return cls(builder, setup, model, data, reject_output)
 
     @property
     def class_names(self) -> Names | None:
-        return self.setup.class_names or self.model.class_names
+        """Without the name of the output that means "reject", which a suite may leave out."""
+        names, place = self.setup.class_names or self.model.class_names, self.reject_output
+        if not names or place is None or len(self.setup.class_names or ()) == self.data.classes:
+            return names
+        return names[:-1] if place == -1 else names[:place] + names[place + 1 :]
+
+    @property
+    def expected_outputs(self) -> int:
+        """Until a pass shows them. A model that returns only a class never does."""
+        classes = len(self.class_names or ()) or self.data.classes
+        return classes + (self.reject_output is not None)
 
     @property
     def is_as_published(self) -> bool:
@@ -75,4 +94,5 @@ class BuiltModel:
             preprocess=self.model.preprocess,
             scale=setup.scale or self.model.scale,
             output=setup.output,
+            last_output=self.expected_outputs - 1 if self.reject_output == -1 else None,
         )

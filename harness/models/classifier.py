@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from harness.models.batches import in_batches
 from harness.models.outputs import class_outputs, entry_of
+from harness.models.rejection import Alarm, Rejecting, SomeOutputs
 from harness.records.errors import InputError, unknown
 
 LAST_HIDDEN = "last-hidden"
@@ -27,7 +28,9 @@ class Profile:
     """What a few passes showed about a model."""
 
     classes: int = 0
-    # The output for each of the suite's classes, where the model has an order of its own.
+    # Whether one more output follows the classes, which wins when it rejects the image.
+    rejects: bool = False
+    # Where each of those comes from, if the model has an order of its own.
     class_order: tuple[int, ...] | None = None
     random: bool = False
     # Whether it draws once for a whole call, and not for each image.
@@ -43,6 +46,8 @@ class Profile:
     last_weighted_layer: str | None = None
     # On the fixed images of those passes.
     outputs: NDArray[Any] | None = field(default=None, repr=False, compare=False)
+    # That of the model inside a least confidence or a detector.
+    unguarded: "Profile | None" = field(default=None, repr=False, compare=False)
 
     @property
     def clean_outputs(self) -> Tensor:
@@ -101,6 +106,58 @@ class Classifier(nn.Module):
         return self.profile.classes
 
     @property
+    def rejects(self) -> bool:
+        return self.profile.rejects
+
+    @property
+    def width(self) -> int:
+        """The number of outputs: one for each class, and one more if it `rejects`."""
+        return self.classes + self.rejects
+
+    @property
+    def without_rejection(self) -> "Classifier":
+        """A view with only the classes' outputs, which answers every image."""
+        if not self.rejects:
+            return self
+        own, order = self.profile, self.profile.class_order
+        undefended = self.undefended and self.undefended.without_rejection
+        module: nn.Module
+        if isinstance(self.module, Rejecting) and own.unguarded:
+            module, path = self.module.model.module, self.module.model.network_path
+            order = order and order[:-1]
+            profile = replace(own.unguarded, class_order=order, batch_size=own.batch_size)
+        else:
+            places, last = (order or range(self.width))[:-1], own.last_weighted_layer
+            module = SomeOutputs(self.module, places, self.width)
+            path = f"module.{self.network_path}".rstrip(".")
+            profile = replace(
+                own,
+                rejects=False,
+                class_order=None,
+                last_weighted_layer=None if last is None else f"module.{last}".rstrip("."),
+                outputs=None if own.outputs is None else own.outputs[:, places],
+            )
+        return self.but(module=module, network_path=path, profile=profile, undefended=undefended)
+
+    @property
+    def detector(self) -> "Classifier | None":
+        """A view with the two classes "accept" and "reject", unless that is one of its outputs."""
+        if not isinstance(self.module, Rejecting):
+            return None
+        profile = replace(
+            self.profile,
+            classes=2,
+            rejects=False,
+            class_order=None,
+            differentiable=True,
+            last_weighted_layer=None,
+            outputs=None,
+            unguarded=None,
+        )
+        module, path = Alarm(self.module), f"whole.{self.network_path}"
+        return self.but(module=module, network_path=path, profile=profile, undefended=None)
+
+    @property
     def random(self) -> bool:
         return self.profile.random
 
@@ -149,7 +206,7 @@ class Classifier(nn.Module):
             pixels.register_hook(_finite)
         self.cost.forward += len(images)
         if self.layer is None:
-            outputs = class_outputs(self.module(pixels), len(images), self.classes)
+            outputs = class_outputs(self.module(pixels), len(images), self.width)
             if order := self.profile.class_order:
                 outputs = outputs[:, order]
         else:

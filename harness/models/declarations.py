@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from harness.components.configured import Configured
 from harness.components.progress import Progress
@@ -35,7 +35,8 @@ class Model:
     `fit_gradients` is about how many images that takes a gradient of, for estimates of the time.
     A pretrained model may name its classes, each with comma-separated aliases that folders may go
     by, its `image_size`, and its `published_name`, which settles ties between sizes. `scale` is
-    what a white pixel is to `network`, unless the suite says otherwise.
+    what a white pixel is to `network`, unless the suite says otherwise. `probabilities` reads
+    them from its outputs, where a softmax would be wrong.
     """
 
     network: nn.Module
@@ -46,6 +47,7 @@ class Model:
     fit_gradients: int = 0
     published_name: str = ""
     scale: float = 1.0
+    probabilities: Callable[[Tensor], Tensor] | None = None
 
 
 @dataclass(frozen=True)

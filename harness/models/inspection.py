@@ -59,7 +59,7 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
         shares_draws = bool(len(varying)) and _shares_draws(model, varying[:1])
     profile = replace(
         model.profile,
-        classes=outputs.shape[1],
+        classes=outputs.shape[1] - model.rejects,
         random=bool(len(varying)),
         shares_draws=shares_draws,
         repeatable=repeatable,

@@ -70,6 +70,8 @@ class Case:
     one_at_a_time: bool
     random: bool
     classes: int
+    # Of the `classes` outputs, the one that means "reject". The check leaves it out.
+    reject_place: int | None = None
 
     @cached_property
     def other_orders(self) -> list[tuple[Lines, Tensor]]:
@@ -201,7 +203,11 @@ def _outputs(case: Case, hypothesis: Hypothesis, rows: Tensor | slice) -> Output
     images, size = case.images[rows], 1 if case.one_at_a_time else BATCH
 
     def of_batch(batch: Tensor) -> Outputs:
-        return heads(module(batch.clone()), len(batch), head, case.classes)
+        found = heads(module(batch.clone()), len(batch), head, case.classes)
+        if case.reject_place is None:
+            return found
+        kept = [place for place in range(case.classes) if place != case.reject_place]
+        return {key: each[:, kept] for key, each in found.items() if each.shape[1] == case.classes}
 
     def one_draw() -> Outputs:
         return _joined(in_batches(of_batch, images, size))

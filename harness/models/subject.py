@@ -56,7 +56,7 @@ class Subject:
             built.model,
             built.adapter_for(tuple(examples.shape[1:])),
         )
-        self._data, self._examples, self._seed, self._device = built.data, examples, seed, device
+        self._data, self.examples, self.seed, self._device = built.data, examples, seed, device
         self.module = self.adapter.around(self.model.network)
         # It is keyed before any pass can change it. Of the data, only the training images count.
         training = {id(self._data): self._data.train} if self.model.fit else {}
@@ -67,7 +67,7 @@ class Subject:
     @cached_property
     def _training_key(self) -> str:
         machine = kind_of(self._device), library_digest("torch")
-        return digest(self._as_built.digest, self._data.train, self._seed, *machine)
+        return digest(self._as_built.digest, self._data.train, self.seed, *machine)
 
     def recall_weights(self, store: Store) -> bool:
         """Loads the trained weights if the store has them. Says whether the model is ready."""
@@ -91,7 +91,7 @@ class Subject:
             if self.recall_weights(store):
                 return
             self.module.to(self._device)
-            with seeded(derive_seed(self._seed, "train")), torch.enable_grad(), noting_reads(reads):
+            with seeded(derive_seed(self.seed, "train")), torch.enable_grad(), noting_reads(reads):
                 self.model.fit(Fitting(progress, store.checkpoints(key), self.module))
             state = self.model.network.state_dict()
             weights = {name: each.cpu().numpy() for name, each in state.items()}
@@ -112,18 +112,31 @@ class Subject:
         defenses: tuple[Configured, ...],
         restore: ExitStack,
         class_order: tuple[int, ...] | None = None,
+        *,
+        last_rejects: bool = False,
+        guarded: Stack | None = None,
     ) -> Classifier:
-        """The model behind `defenses`, which images meet in order. `restore` ends its eval mode."""
-        undefended = self.classifier((), restore, class_order) if defenses else None
-        stack = self.stack(defenses)
-        model = self._ready(stack.module, stack.contents, stack.dtype, restore)
+        """The model behind `defenses`, which images meet in order. `restore` ends its eval mode.
+
+        With `last_rejects` its last output, in that order, is no class. `guarded` is that model
+        with a rejection around it.
+        """
+        undefended = None
+        if defenses:
+            undefended = self.classifier((), restore, class_order, last_rejects=last_rejects)
+        stack = guarded or self.stack(defenses)
+        model = self.ready(stack.module, stack.contents, stack.dtype, restore)
+        if guarded and class_order:
+            class_order = (*class_order, len(class_order))
         profile = replace(stack.profile, class_order=class_order)
+        if last_rejects:
+            profile = replace(profile, classes=profile.classes - 1, rejects=True)
         return model.but(profile=profile, undefended=undefended, cost=(undefended or model).cost)
 
     def stack(self, defenses: tuple[Configured, ...]) -> Stack:
         if defenses not in self._stacks:
             module = self.module
-            with seeded(derive_seed(self._seed, "defend")):
+            with seeded(derive_seed(self.seed, "defend")):
                 for each in reversed(defenses):
                     module = each.make(nn.Module, module)
             contents = contents_of(module, known={id(self.module): (self._as_built, self._trained)})
@@ -133,7 +146,7 @@ class Subject:
             self._stacks[defenses] = stack
         return self._stacks[defenses]
 
-    def _ready(
+    def ready(
         self, module: nn.Module, contents: Contents, dtype: torch.dtype | None, restore: ExitStack
     ) -> Classifier:
         restore.enter_context(in_eval_mode(module, self._device, dtype))
@@ -142,17 +155,33 @@ class Subject:
             if hidden not in held:
                 restore.enter_context(in_eval_mode(hidden))
                 held |= set(hidden.modules())
-        path = next((n for n, part in module.named_modules() if part is self.model.network), "")
-        # Until a pass shows them. A model that returns only a class never does.
-        profile = Profile(classes=len(self.built.class_names or ()) or self._data.classes)
+        path, profile = self.path_in(module), Profile(classes=self.built.expected_outputs)
         return Classifier(module, network_path=path, device=self._device, profile=profile)
 
+    def path_in(self, module: nn.Module) -> str:
+        """Of the network."""
+        return next((n for n, part in module.named_modules() if part is self.model.network), "")
+
+    @property
+    def reject_place(self) -> int | None:
+        """Of the output that means "reject", counted from the first."""
+        if (place := self.built.reject_output) is None:
+            return None
+        width = self.stack(()).profile.classes
+        if place >= width:
+            message = f"the model has {width} outputs, which count from 0, so none is {place}"
+            raise InputError(message, option="reject")
+        if self.model.fit and place % width != width - 1:
+            message = f"training gives output {place} to a class of the data. Use the last one"
+            raise InputError(message, option="reject")
+        return place % width
+
     def _inspected(self, module: nn.Module, contents: Contents) -> Stack:
-        examples = self._examples
+        examples = self.examples
 
         def attempt(dtype: torch.dtype | None) -> Stack:
             with ExitStack() as restore, noting_reads(reads := Reads()):
-                profile = inspected(self._ready(module, contents, dtype, restore), examples).profile
+                profile = inspected(self.ready(module, contents, dtype, restore), examples).profile
             return Stack(module, contents, profile, dtype, reads, digest(examples.numpy()))
 
         # Defenses are made on the model as it is held, which may have been widened already.
@@ -170,7 +199,7 @@ class Subject:
                 with suppress(Exception):
                     return attempt(None)
             with ExitStack() as restore:
-                cause = _cause(self._ready(module, contents, torch.float32, restore), examples[:2])
+                cause = _cause(self.ready(module, contents, torch.float32, restore), examples[:2])
             raise InputError(
                 f"the model fails on the data's images, of shape {shape}, in float32: "
                 f"{describe(error)}{cause}"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from harness.models.classifier import Classifier
 from harness.models.keys import model_key
 from harness.models.setup_check import require_fitting_head
 from harness.models.subject import Subject
+from harness.planning.assemblies import Assembly, assemblies, reject_output, root_of
 from harness.records.errors import InputError
 from harness.records.findings import Finding
 from harness.storage.contents import Contents
@@ -40,6 +42,8 @@ class KeyedModel:
     defenses: tuple[Configured, ...]
     contents: Contents
     precision: str
+    # Its rule for rejecting, with the threshold that holds.
+    reject: dict[str, Any] | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -58,25 +62,29 @@ class Experiment:
     classes: int
     subjects: Mapping[str, Subject]
     class_orders: Mapping[str, tuple[int, ...] | None]
+    # Of each model. An output that only another entry of its network takes for "reject" is one.
+    class_counts: Mapping[str, int]
 
     @property
     def class_names(self) -> list[str]:
         names = list(self.data.class_names or ())[: self.classes]
-        first = self.suite.selection.first_label
-        return names + [str(label + first) for label in range(len(names), self.classes)]
+        first, count = self.suite.selection.first_label, max(self.class_counts.values())
+        return names + [str(label + first) for label in range(len(names), count)]
 
     def classifiers(self, restore: ExitStack) -> dict[str, Classifier]:
-        """The models as they are now: before training, untrained."""
-        return _classifiers(self.suite, self.subjects, self.class_orders, restore)
+        """The models as they are now: before training, untrained, and with rough thresholds."""
+        return {name: each.classifier for name, each in self._assemblies(restore, False).items()}
+
+    def _assemblies(self, restore: ExitStack, calibrated: bool) -> dict[str, Assembly]:
+        orders, data = self.class_orders, self.data
+        return assemblies(self.suite, self.subjects, orders, data, restore, calibrated=calibrated)
 
     def keyed_models(self, store: Store, restore: ExitStack) -> dict[str, KeyedModel]:
         found = {}
-        for name, model in self.classifiers(restore).items():
-            root, defenses = _stack(self.suite, name)
-            stack = self.subjects[root].stack(defenses)
+        for name, (model, defenses, stack, reject) in self._assemblies(restore, True).items():
             precision = "float32" if stack.dtype else "its own"
             contents = model_key(stack, model.profile, store)
-            found[name] = KeyedModel(name, model, defenses, contents, precision)
+            found[name] = KeyedModel(name, model, defenses, contents, precision, reject)
         self.suite.file.stop_on_problems()
         return found
 
@@ -89,6 +97,19 @@ class Experiment:
                 f"{len(self.sample):,} test images. All of them are used."
             )
             yield Finding("", "", "fewer-images", "note", message)
+        for name, count in self.class_counts.items():
+            if count == self.data.classes + 1:
+                message = (
+                    f"'{name}' has {count} outputs, and the data has {count - 1} classes. An image "
+                    f"that lands on the spare one counts as the attacker's success. "
+                    + _hint(name, count)
+                )
+                yield Finding(name, "", "spare-output", "warning", message)
+
+
+def _hint(model: str, outputs: int) -> str:
+    line = f"reject: {{class: {outputs - 1}}}"
+    return f"If the last output of '{model}' means that it gives no answer, add `{line}` to it."
 
 
 def open_experiment(suite: Suite, device: torch.device) -> Experiment | None:
@@ -114,8 +135,10 @@ def _opened(
     # Not taken from the sample, so that a model's key does not depend on `samples`.
     examples = data.test.take(slice(None, None, 1 + len(data.test) // EXAMPLES))
     subjects = {name: Subject(each, examples, suite.seed, device) for name, each in built.items()}
-    if not (classes := _class_count(suite, subjects, data, examples[:1].to(device))):
+    if not (counts := _class_counts(suite, subjects, data, examples[:1].to(device))):
         return None
+    subjects = {name: each for name, each in subjects.items() if name in counts}
+    classes = _common_count(suite, subjects, counts)
     if selection.classes is not None and classes > data.classes:
         # The models know more classes than were kept, so the labels stay their own.
         data = keep_classes(everything, selection.classes, renumber=False)
@@ -123,6 +146,8 @@ def _opened(
         raise InputError(
             f"the folders name {data.classes} classes and the models have {classes}, "
             "so the labels would shift. List the models' classes in order in data.class_names"
+            + f". {_hint(next(iter(counts)), classes)}"
+            * (classes == data.classes + 1)
         )
     if classes <= data.test.labels.max():
         raise too_many_labels(data.test, classes, "outputs", selection)
@@ -132,7 +157,7 @@ def _opened(
     data_order = positions(found or (), full_names or ()) if is_renumbered else None
     sample = Sample(data.test, selection, suite.seed, data_order)
     data = replace(data, attacked=tuple(sample.indices.tolist()))
-    return Experiment(suite, device, sources, data, sample, classes, subjects, orders)
+    return Experiment(suite, device, sources, data, sample, classes, subjects, orders, counts)
 
 
 def _check_weights_without_data(suite: Suite) -> None:
@@ -157,7 +182,8 @@ def _built_on(
     for name, entry in suite.models.items():
         with suite.blame("models", name):
             if entry.builder and (name not in built or built[name].model.fit):
-                built[name] = BuiltModel.of(entry.builder, entry.setup, data, suite.seed)
+                place = reject_output(suite, name)
+                built[name] = BuiltModel.of(entry.builder, entry.setup, data, suite.seed, place)
     return data, built
 
 
@@ -171,22 +197,43 @@ def _size_from_models(built: Mapping[str, BuiltModel]) -> Resize | None:
     return min(wishes, key=lambda wish: wish[:3])[3] if wishes else None
 
 
-def _class_count(suite: Suite, subjects: Mapping[str, Subject], data: Data, image: Tensor) -> int:
-    """That of the models, which must all have the same, or 0 if none works."""
+def _class_counts(
+    suite: Suite, subjects: Mapping[str, Subject], data: Data, image: Tensor
+) -> dict[str, int]:
+    """Of the models that work."""
     counts = {}
     with ExitStack() as restore:
-        for name, model in _classifiers(suite, subjects, {}, restore).items():
+        for name, assembly in assemblies(suite, subjects, {}, None, restore).items():
             with suite.blame("models", name):
-                is_checked = name in subjects and subjects[name].built.setup.check_setup
-                if is_checked and model.classes != data.classes:
-                    require_fitting_head(model.module, image.repeat(2, 1, 1, 1), data.classes)
+                model, built = assembly.classifier, subjects[root_of(suite, name)].built
+                width = data.classes + (built.reject_output is not None)
+                if name in subjects and built.setup.check_setup and model.width != width:
+                    require_fitting_head(model.module, image.repeat(2, 1, 1, 1), width)
+                if model.rejects and model.classes <= (last := data.test.labels.max()):
+                    raise InputError(
+                        f"the data has labels up to {last}, so each of the model's {model.width} "
+                        "outputs is a class. To reject needs one more",
+                        option="reject",
+                    )
                 counts[name] = model.classes
-    first = next(iter(counts), "")
-    for name, count in counts.items():
-        if count != counts[first]:
-            message = f"it has {count} classes, where '{first}' has {counts[first]}"
+    return counts
+
+
+def _common_count(suite: Suite, subjects: Mapping[str, Subject], counts: Mapping[str, int]) -> int:
+    """All models must have as many classes, apart from an output that means "reject"."""
+    classes = dict(counts)
+    for name in counts:
+        if (subject := subjects.get(root_of(suite, name))) and subject.reject_place is not None:
+            classes[name] = subject.stack(()).profile.classes - 1
+    first = next(iter(classes))
+    for name, count in classes.items():
+        if count != classes[first]:
+            message = f"it has {count} classes, where '{first}' has {classes[first]}"
+            if abs(count - classes[first]) == 1:
+                wider = max(name, first, key=classes.__getitem__)
+                message += f". {_hint(wider, classes[wider])}"
             suite.file.complain(suite.origins["models", name], message)
-    return counts.get(first, 0)
+    return classes[first]
 
 
 def _class_orders(
@@ -202,25 +249,3 @@ def _class_orders(
             if own and len(own) == classes and not each.model.fit:
                 orders[name] = output_order(own, names, first_label, is_stated=is_stated)
     return orders
-
-
-def _stack(suite: Suite, name: str) -> tuple[str, tuple[Configured, ...]]:
-    """The entry that builds this model, and its defenses in the order that images meet them."""
-    layers = suite.models[name].layers
-    root, inner = (name, ()) if layers.base is None else _stack(suite, layers.base)
-    return root, layers.defenses + inner
-
-
-def _classifiers(
-    suite: Suite,
-    subjects: Mapping[str, Subject],
-    orders: Mapping[str, tuple[int, ...] | None],
-    restore: ExitStack,
-) -> dict[str, Classifier]:
-    found = {}
-    for name in suite.models:
-        root, defenses = _stack(suite, name)
-        with suite.blame("models", name):
-            if root in subjects:
-                found[name] = subjects[root].classifier(defenses, restore, orders.get(root))
-    return found

@@ -37,13 +37,13 @@ def check_setups(experiment: Experiment, store: Store) -> None:
         if not subject.built.setup.check_setup or subject.model.fit:
             continue
         with experiment.suite.blame("models", name), ExitStack() as restore:
-            model = subject.classifier((), restore, experiment.class_orders.get(name))
+            model = subject.classifier((), restore)
             case = _case(experiment, name, model)
             key = digest(
                 [logic_digest(Path(getfile(each)).read_bytes()) for each in setup_check.LOGIC],
                 model_key(subject.stack(()), model.profile, store).digest,
                 [case.images.cpu().numpy(), case.labels.numpy(), case.labelling],
-                [case.open_keys, case.own_size],
+                [case.open_keys, case.own_size, case.order, case.reject_place],
             )
             if not store.load(key):
                 with seeded(0):
@@ -61,7 +61,7 @@ def _case(experiment: Experiment, name: str, model: Classifier) -> setup_check.C
     return setup_check.Case(
         network=subject.model.network,
         adapter=subject.adapter,
-        order=model.profile.class_order or tuple(range(experiment.classes)),
+        order=experiment.class_orders.get(name) or tuple(range(experiment.classes)),
         classes=model.classes,
         open_keys=_open_keys(subject.built),
         images=test.take(rows).to(experiment.device),
@@ -78,6 +78,7 @@ def _case(experiment: Experiment, name: str, model: Classifier) -> setup_check.C
         screened=max(FEWEST_SCREENED, int(SCREENED_SHARE * count)),
         one_at_a_time=model.profile.batch_dependent,
         random=model.random,
+        reject_place=subject.reject_place,
     )
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from harness.components.configured import Configured, Defense, configure, options_model
 from harness.components.options import Context, Options
+from harness.models.reject import Reject
 from harness.models.setup import Setup
 from harness.records.errors import InputError, unknown
 from harness.threats.norms import NORMS, spelt_as_usual
@@ -21,6 +22,7 @@ class Layers(Options):
 
     base: str | None = Field(None, alias="from")
     defenses: tuple[Defense, ...] = ()
+    reject: Reject | None = None
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,13 @@ def split_keys(entry: Any, keys: list[str]) -> tuple[dict[str, Any], Any]:
 
 
 def read_model(entry: Any, context: Context) -> ModelEntry:
-    layers, rest = split_keys(entry, Layers.key_names())
+    builders_own = _builders_keys(entry, context)
+    taken = [key for key in Layers.key_names() if key != "reject" or key not in builders_own]
+    layers, rest = split_keys(entry, taken)
     if "from" in layers:
         for key in set(rest) & set(Setup.key_names()):
             raise InputError(f"set this on '{layers['from']}', whose set-up it shares", option=key)
         return ModelEntry(None, Layers.model_validate(entry, context=context), Setup())
-    builders_own = _builders_keys(rest, context)
     common = [key for key in Setup.key_names() if key not in builders_own]
     setup, rest = split_keys(rest, common)
     builder = configure("models", rest, context, beside=[*Layers.key_names(), *common, "grid"])
