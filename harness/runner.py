@@ -187,7 +187,7 @@ def _checked(suite: Suite, device: torch.device, store: Store) -> Experiment:
     contents_of([each.target for block in blocks for each in block.values()])
     if experiment := open_experiment(suite, device):
         with ExitStack() as restore:
-            outline(experiment, experiment.classifiers(restore))
+            outline(experiment, experiment.classifiers(restore, calibrated=False))
     suite.file.stop_on_problems()
     assert experiment is not None
     check_setups(experiment, store)

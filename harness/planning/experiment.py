@@ -71,9 +71,13 @@ class Experiment:
         first, count = self.suite.selection.first_label, max(self.class_counts.values())
         return names + [str(label + first) for label in range(len(names), count)]
 
-    def classifiers(self, restore: ExitStack) -> dict[str, Classifier]:
-        """The models as they are now: before training, untrained, and with rough thresholds."""
-        return {name: each.classifier for name, each in self._assemblies(restore, False).items()}
+    def classifiers(self, restore: ExitStack, *, calibrated: bool = True) -> dict[str, Classifier]:
+        """The models as they are now: before training, untrained.
+
+        Unless `calibrated`, `false_alarms` is only checked, which saves the passes for it.
+        """
+        found = self._assemblies(restore, calibrated)
+        return {name: each.classifier for name, each in found.items()}
 
     def _assemblies(self, restore: ExitStack, calibrated: bool) -> dict[str, Assembly]:
         orders, data = self.class_orders, self.data

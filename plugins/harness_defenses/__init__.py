@@ -26,3 +26,8 @@ def harness_defenses() -> dict[str, str]:
             for name in ART_PREPROCESSORS
         },
     }
+
+
+@hookimpl
+def harness_detectors() -> dict[str, str]:
+    return {"feature-squeezing": "harness_defenses.detectors:feature_squeezing"}

@@ -21,7 +21,7 @@ CPU_STRETCH = 2**15
 @defense()
 def median(model: nn.Module, *, size: Window = 3) -> nn.Module:
     """Replaces each pixel by the median of its window (Xu et al., 2018)."""
-    return Preprocessed(partial(_median, size=size), model)
+    return Preprocessed(partial(window_median, size=size), model)
 
 
 @defense()
@@ -44,7 +44,7 @@ def _blur_matrix(length: int, sigma: float, device: torch.device) -> Tensor:
     return torch.tensor(blurred, device=device)
 
 
-def _median(images: Tensor, *, size: int) -> Tensor:
+def window_median(images: Tensor, *, size: int) -> Tensor:
     """With the batch laid out in one line, each place in the window is one contiguous slice."""
     height, width = images.shape[2:]
     padded = _mirrored(_mirrored(images, 2, size), 3, size)

@@ -25,10 +25,10 @@ def jpeg(model: nn.Module, *, quality: Quality = 75) -> nn.Module:
 @defense(gradient=False)
 def bit_depth(model: nn.Module, *, bits: Bits = 4) -> nn.Module:
     """Rounds each pixel to fewer bits (Xu et al., 2018)."""
-    return Preprocessed(partial(_rounded, levels=2**bits - 1), model)
+    return Preprocessed(partial(rounded, levels=2**bits - 1), model)
 
 
-def _rounded(images: Tensor, *, levels: int) -> Tensor:
+def rounded(images: Tensor, *, levels: int) -> Tensor:
     scaled = images * levels
     return scaled.round() / levels if scaled.requires_grad else scaled.round_().div_(levels)
 

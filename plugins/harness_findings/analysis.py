@@ -1,6 +1,7 @@
 """Gathers the findings of a run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import pandas as pd
@@ -27,7 +28,8 @@ class Findings(Analysis):
         for trial in study.trials:
             traits, threat = study.traits(trial.attack), study.threats[trial.threat]
             iterates = traits.gradient and not (traits.one_step or traits.strong)
-            if iterates and trial.eps and not study.models[trial.model].random:
+            model = study.models[trial.model]
+            if iterates and trial.eps and not (model.random or model.rejects):
                 arguments = {"threat": threat.without_budgets(), "eps": trial.eps}
                 yield Probe(trial, trial.model, probes.continued, arguments, trial, "first")
 
@@ -41,13 +43,15 @@ class Findings(Analysis):
 
 
 def probe_model(task: ProbeTask) -> dict[str, Tensor]:
+    task = replace(task, model=task.model.without_rejection)
     return probes.outputs_and_gradients(task) | completeness.explained_change(task)
 
 
 def probe_decisions(task: ProbeTask) -> dict[str, Tensor]:
     """All that bears on a figure for which no gradient counts."""
     images = task.images[: probes.most_images(task, probes.PROBED_IMAGES)]
-    return {"decision": decide(task.model.predict(images)), "label": task.labels[: len(images)]}
+    outputs = task.model.without_rejection.predict(images)
+    return {"decision": decide(outputs), "label": task.labels[: len(images)]}
 
 
 def _findings(results: Results, measured: Measured) -> Iterator[Finding]:
@@ -70,6 +74,10 @@ def _about_the_searches(rising: list[Case], measured: Measured) -> Iterator[Find
         gradient_fault(results, model, probed),
         completeness.unexplained_change(probed),
     )
+    rejected = list(attack_checks.check_rejections(rising))
+    yield from rejected
+    # Beside other attacks, these would only seem weak or misled.
+    rising = [case.without({each.attack for each in rejected}) for case in rising]
     for case in rising:
         yield from check_strength(case, fault, unexplained, measured)
         if is_white_box:

@@ -3,13 +3,30 @@
 from collections.abc import Iterator
 
 from harness import Measured, Results
-from harness.reporting import Finding, SearchNotes, Trial, eps_text
+from harness.reporting import IGNORES_REJECTION, Finding, SearchNotes, Trial, eps_text
 from harness_findings.evidence import Case, beats
 
 STILL_IMPROVING_SHARE = 0.05
 UNSETTLED_SHARE = 0.01
 LOST_SHARE = 0.25
 FEWEST_IMAGES = 5
+
+
+def check_rejections(rising: list[Case]) -> Iterator[Finding]:
+    for case in rising:
+        for name in case.attacks:
+            ignores = any(SearchNotes.of(n).hampered == IGNORES_REJECTION for n in case.notes[name])
+            if ignores and case.rejected[name]:
+                yield Finding(
+                    case.model,
+                    name,
+                    "ignores-rejection",
+                    "serious",
+                    f"At {case}, the model rejects {case.rejected[name]} of the images that {name} "
+                    f"made, and {name} does not try to avoid that. The "
+                    f"{case.scores[name].mean():.1%} that it leaves may be far above the truth. "
+                    "Trust only a worst case that includes `strongest`.",
+                )
 
 
 def check_growth(rising: list[Case]) -> Iterator[Finding]:

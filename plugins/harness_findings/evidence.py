@@ -1,15 +1,16 @@
 """The attacks' per-image scores on one model, arranged for comparing them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness import Results
 from harness.reporting import WORST_CASE, SearchNotes, eps_text
+from harness.search import REJECTED
 from harness_attacks.api import Diagnosis
 
 Scores = NDArray[np.float64]
@@ -29,6 +30,8 @@ class Case:
     scores: dict[str, Scores] = field(default_factory=dict)
     # What each attack noted on each chunk.
     notes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # How many correct images each attack only made the model reject.
+    rejected: dict[str, int] = field(default_factory=dict)
     # The robust accuracy that other models' images leave, by the name of that model.
     transferred: dict[str, float] = field(default_factory=dict)
 
@@ -38,6 +41,10 @@ class Case:
     @cached_property
     def attacks(self) -> list[str]:
         return [name for name in self.scores if name != WORST_CASE]
+
+    def without(self, attacks: Collection[str]) -> Self:
+        kept = {name: each for name, each in self.scores.items() if name not in attacks}
+        return replace(self, scores=kept)
 
     def having(self, **traits: Any) -> list[str]:
         declared = self.results.record["attacks"]
@@ -71,10 +78,13 @@ def cases(results: Results) -> list[Case]:
     count, found = results.record["data"]["samples"], dict[tuple[str, str, float], Case]()
     clean = dict(zip(results.summary["model"], results.summary["clean_accuracy"], strict=True))
     blocks = results.samples["robust"].to_numpy().reshape(-1, count)
-    for row, scores in zip(results.samples[::count].itertuples(), blocks, strict=True):
+    rejected = (results.samples["prediction"] == REJECTED).to_numpy().reshape(-1, count)
+    rows = results.samples[::count].itertuples()
+    for row, scores, refused in zip(rows, blocks, rejected, strict=True):
         key = row.model, row.threat, row.eps
         case = found.setdefault(key, Case(results, *key, clean[row.model]))
         case.scores[row.attack] = scores
+        case.rejected[row.attack] = int((refused & (scores > 0)).sum())
         case.notes[row.attack] = results.record["trials"][row.trial]["notes"]
     for row in results.tables["_replays"].dropna(subset="robust_accuracy").itertuples():
         if (key := (row.model, row.threat, row.eps)) in found:

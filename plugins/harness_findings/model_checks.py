@@ -6,7 +6,14 @@ import numpy as np
 import pandas as pd
 
 from harness import Results
-from harness.reporting import NO_STRONG_ATTACK, WORST_CASE, Arrays, Finding, SearchNotes
+from harness.reporting import (
+    IGNORES_REJECTION,
+    NO_STRONG_ATTACK,
+    WORST_CASE,
+    Arrays,
+    Finding,
+    SearchNotes,
+)
 from harness_attacks.api import Diagnosis
 from harness_findings.evidence import white_box_threats
 
@@ -21,6 +28,8 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
     rows = rows[rows["threat"].isin(searched)]
     accuracy, chance = rows["clean_accuracy"].iloc[0], 1 / facts["classes"]
     seen = f"Clean accuracy is {accuracy:.1%}, and chance is {chance:.1%}"
+    if rejected := rows["clean_rejected"].iloc[0]:
+        seen += f". The model rejects {rejected:.1%} of the clean images"
     if one_answer := _gives_one_answer(probed):
         seen = "The model gives the same answer for every probed image, whatever its class"
     if one_answer or accuracy <= chance + 0.1 * (1 - chance):
@@ -97,13 +106,15 @@ def _no_strong_attack(results: Results, model: str, threats: Collection[str]) ->
         )
         for trial in trials
         for notes in trial["notes"]
-        if (why := SearchNotes.of(notes).hampered)
+        if (why := SearchNotes.of(notes).hampered) and why != IGNORES_REJECTION
     ]
     remedy = "Add `strongest` to the attacks."
     if hampered:
         remedy = f"{hampered[0]}. Give the model as a torch module with a gradient."
         if not set(threats) & set(white_box_threats(results)):
             remedy = f"{hampered[0]}."
+        elif "detector" in hampered[0]:
+            remedy = f"{hampered[0]}. Write the detector in torch."
         elif results.record["models"][model]["differentiable"]:
             remedy = f"{hampered[0]}. Look for a step in the model that hides its gradient."
     return Finding(

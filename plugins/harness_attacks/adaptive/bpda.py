@@ -133,5 +133,13 @@ def sign(values: Tensor, spread: Spread, softness: float) -> Tensor:
     return _with_slope(values, torch.sign, lambda each: _bell(each, width))
 
 
+def tempered(
+    values: Tensor, softmax: Callable[[Tensor], Tensor], spread: Spread, softness: float
+) -> Tensor:
+    """With the derivative of a softmax at a higher temperature."""
+    warm = softmax(values / max(1.0, 3 * softness * spread.overall))
+    return softmax(values.detach()) + (warm - warm.detach())
+
+
 def straight_through(values: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     return _with_slope(values, function, torch.ones_like)

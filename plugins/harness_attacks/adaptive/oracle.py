@@ -5,9 +5,10 @@ from torch import Tensor
 
 from harness import Task
 from harness.search import Steering
+from harness_attacks.adaptive.joint import JointSteering, Part
 from harness_attacks.adaptive.rebuilt import Rebuilt, rebuild
 from harness_attacks.adaptive.relaxed import Relaxation, relaxed, widen_if_faithful
-from harness_attacks.adaptive.scores import Scores
+from harness_attacks.adaptive.scores import AS_THEY_ARE, Scores
 from harness_attacks.capture.graph import CaptureError
 from harness_attacks.diagnosis import Adaptation
 
@@ -20,11 +21,13 @@ class Oracle:
     """Measures candidates on the model in float32. `scores` reads its outputs.
 
     Where only the `rebuilt` model reaches the scores behind the output, they are measured on that.
+    Beside a detector, `model` is the classifier alone, and the outputs are those of both.
     """
 
     def __init__(self, task: Task) -> None:
         self.probes = _probes(task)
-        model, reasons = task.model, {}
+        detector, reasons = task.model.detector, {}
+        model = self.model = task.model.without_rejection if detector else task.model
         self.scores = self.own_scores = Scores.of(model, self.probes)
         if tap := self.scores.tap:
             reasons["hidden-logits"] = (
@@ -53,6 +56,10 @@ class Oracle:
                 "the output changes between calls: averaged gradients over draws (EOT), and "
                 f"comparisons over {COMPARISON_DRAWS}"
             )
+        if detector:
+            alarm = Part(Steering(detector, self.probes, bfloat16=False), AS_THEY_ARE)
+            self.steering = JointSteering(task, Part(self.steering, self.scores), alarm)
+            self.scores = AS_THEY_ARE
         self.adaptations = tuple(Adaptation(code=code, why=why) for code, why in reasons.items())
 
     def __call__(self, images: Tensor) -> Tensor:

@@ -23,12 +23,14 @@ def _spellings(*names: str) -> dict[Callable[..., Any], str]:
     """Every way to call these functions. An exported program calls the `aten` operators."""
     homes = torch, Tensor, functional
     found = {getattr(home, name): name for name in names for home in homes if hasattr(home, name)}
-    return found | {getattr(torch.ops.aten, name).default: name for name in names}
+    operators = {name: getattr(getattr(torch.ops.aten, name), "default", None) for name in names}
+    return found | {each: name for name, each in operators.items() if each}
 
 
 ACTIVATIONS = _spellings("relu", "leaky_relu", "tanh", "sigmoid", "sign")
 ACTIVATIONS |= dict.fromkeys(_spellings("relu_"), "relu")
 STAIRCASES = _spellings("round", "floor", "ceil", "trunc")
+SOFTMAXES = _spellings("softmax") | {torch.ops.aten._softmax.default: "softmax"}
 DETACHES = _spellings("detach")
 WEIGHTED = _spellings("conv2d", "linear")
 
@@ -40,6 +42,8 @@ class Relaxation:
     softness: float = 0.0
     # Whether activations and rounding steps get the derivatives of `bpda`.
     widens: bool = False
+    # Whether a softmax does too. A detector may compare probabilities, where no log undoes it.
+    tempers: bool = False
     # Whether the gradient skips from the first weighted layer straight to the pixels.
     bridges: bool = False
     # Whether `no_grad`, `inference_mode` and `detach` are ignored.
@@ -107,6 +111,10 @@ class _Pass(TorchFunctionMode):
             if function in STAIRCASES and args[0].requires_grad:
                 self.relaxation.changed.add(STAIRCASES[function])
                 return bpda.straight_through(args[0], lambda each: function(each, **kwargs))
+            if function in SOFTMAXES and self.relaxation.tempers and args[0].requires_grad:
+                spread = self.relaxation.spread_of("softmax", -1, args[0])
+                softmax = lambda each: function(each, *args[1:], **kwargs)  # noqa: E731
+                return bpda.tempered(args[0], softmax, spread, self.relaxation.softness)
             if function in ACTIVATIONS and args[0].ndim > 1 and args[0].is_floating_point():
                 return self._activation(ACTIVATIONS[function], args, kwargs)
         return function(*args, **kwargs)
@@ -163,7 +171,7 @@ def relaxed(model: Classifier, relaxation: Relaxation) -> Classifier:
         differentiable=model.differentiable or relaxation.bridges or relaxation.unblocks,
         last_weighted_layer=inside(model.profile.last_weighted_layer),
     )
-    module = _Relaxed(model.module, relaxation, model.classes)
+    module = _Relaxed(model.module, relaxation, model.width)
     return model.but(module=module, network_path=inside(model.network_path), profile=profile)
 
 

@@ -46,6 +46,9 @@ class Scores:
         return criterion.margin(self(outputs)).nan_to_num(-criterion.direction * HUGE)
 
 
+AS_THEY_ARE = Scores(None, takes_log=False)
+
+
 def earliest_deciding(
     outputs_under: Callable[[Callable[[Place, Tensor], Tensor]], Tensor],
 ) -> tuple[Place | None, Tensor]:

@@ -1,13 +1,15 @@
 """Surrogates: the views of a model that can give a search its gradients, and which ones work."""
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness import Task
 from harness.search import Classifier, Steering, gradient_if_any, seeded
+from harness_attacks.adaptive.joint import JointSteering, Part
 from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.adaptive.relaxed import (
     ACTIVATIONS,
@@ -16,8 +18,8 @@ from harness_attacks.adaptive.relaxed import (
     relaxed,
     widen_if_faithful,
 )
-from harness_attacks.adaptive.scores import Scores
-from harness_attacks.diagnosis import Adaptation
+from harness_attacks.adaptive.scores import AS_THEY_ARE, Scores
+from harness_attacks.diagnosis import INCOMPLETE, ROUGH, Adaptation
 
 PROBE_SOFTNESS = 0.3
 # Gradients whose signs agree on more than this share of the pixels would steer alike.
@@ -62,8 +64,8 @@ class Surrogate:
         lead = scores.amax(1) - scores.median(1).values
         return min(max(float(lead.median()), 1e-20), 1e20)
 
-    def soften(self, softness: float) -> None:
-        """Sets the blur for the gradients that are taken from now on."""
+    def soften(self, softness: float, step: float | None = None) -> None:
+        """Sets the blur for the gradients that are taken from now on, for steps of this length."""
         self.relaxation.softness = softness
 
     def adaptations(self, how_chosen: str) -> list[Adaptation]:
@@ -90,8 +92,84 @@ class Surrogate:
         return gradient if gradient is not None and gradient.any() else None
 
 
+class JointSurrogate(Surrogate):
+    """For a model that rejects. With no surrogate for its `detector`, that one is only asked."""
+
+    def __init__(self, task: Task, classifier: Surrogate, detector: Surrogate | None) -> None:
+        profile = replace(classifier.model.profile, rejects=True, class_order=None)
+        model = task.model.but(module=_Joined(self), profile=profile, cost=copy(task.model.cost))
+        probes, relaxation = classifier.probes, classifier.relaxation
+        super().__init__(classifier.route, model, relaxation, AS_THEY_ARE, probes, task)
+        self._classifier, self._detector = classifier, detector
+
+    @cached_property
+    def fast(self) -> Steering:
+        return self._steering("fast")
+
+    @cached_property
+    def exact(self) -> Steering:
+        return self._steering("exact")
+
+    @cached_property
+    def spread(self) -> float:
+        return self._classifier.spread
+
+    def soften(self, softness: float, step: float | None = None) -> None:
+        for part in filter(None, (self._classifier, self._detector)):
+            part.soften(softness)
+        for steering in (each for each in vars(self).values() if isinstance(each, JointSteering)):
+            steering.step = step
+
+    def adaptations(self, how_chosen: str) -> list[Adaptation]:
+        found = self._classifier.adaptations(how_chosen)
+        found.append(Adaptation(code="joint", why="the model can reject: attacked both at once"))
+        if not self._detector:
+            why = "the detector gives no gradient, so that was estimated from its scores"
+            found.append(Adaptation(code=ROUGH, why=why))
+        elif self._detector is not self._classifier:
+            for each in self._detector.adaptations(""):
+                code = each.code if each.code in INCOMPLETE else "detector"
+                found.append(Adaptation(code=code, why=f"for the detector, {each.why}"))
+        return found
+
+    def _steering(self, kind: str) -> Steering:
+        classifier, detector, real = self._classifier, self._detector, self.task.model.detector
+        first = Part(getattr(classifier, kind), classifier.scores)
+        exact = Steering(real, self.probes, bfloat16=False) if real else None
+        if not detector:
+            assert exact
+            asked = Part(exact, AS_THEY_ARE)
+            return JointSteering(self.task, first, asked, self.spread, estimates=True)
+        # Scores from inside a detector may pass zero elsewhere than at its threshold.
+        is_rough = detector.scores.tap or detector.route == "rebuilt"
+        second = Part(getattr(detector, kind), detector.scores)
+        return JointSteering(
+            self.task, first, second, self.spread, exact=exact if is_rough else None
+        )
+
+
+class _Joined(nn.Module):
+    def __init__(self, surrogate: JointSurrogate) -> None:
+        super().__init__()
+        # A function, which all copies share.
+        self.forward = lambda images: surrogate.exact.forward(images)
+
+
 def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
     """The views that give a gradient, without those that repeat an earlier one's."""
+    classifiers = _views_with_gradients(replace(task, model=oracle.model), oracle)
+    if not task.model.rejects:
+        return classifiers
+    if not (classifiers and (detector := task.model.detector)):
+        return [JointSurrogate(task, each, each) for each in classifiers]
+    alone = replace(task, model=detector)
+    detectors = _views_with_gradients(alone, Oracle(alone), tempers=True)
+    return [
+        JointSurrogate(task, one, other) for one in classifiers for other in detectors or [None]
+    ]
+
+
+def _views_with_gradients(task: Task, oracle: Oracle, tempers: bool = False) -> list[Surrogate]:
     probes, rebuilt = oracle.probes, oracle.rebuilt
     # Of two alike the first is kept. A rebuilt model knows only one way through any branches.
     routes = ["rebuilt", "own-gradient", "bridge"] if rebuilt else ["own-gradient", "bridge"]
@@ -108,7 +186,10 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
     gradients: list[Tensor] = []
     for route, (model, scores) in views.items():
         relaxation = Relaxation(
-            bridges=route == "bridge", unblocks=route == "unblocked", tap=scores.tap
+            bridges=route == "bridge",
+            unblocks=route == "unblocked",
+            tap=scores.tap,
+            tempers=tempers,
         )
         slopes = rebuilt.slopes if rebuilt and route == "rebuilt" else {}
         if route == "rebuilt" and not slopes and "unblocked" in (each.route for each in surrogates):

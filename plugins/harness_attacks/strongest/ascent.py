@@ -137,12 +137,12 @@ def ascend(
                 sample = region.confine(sample + jitter, stretch)
             temperature = spread * (LAST_TEMPERATURE + ascent.temperature * left)
             loss = partial(tempered_margin, surrogate.scores, temperature)
-            surrogate.soften(ascent.softness * left)
+            length = task.eps * ascent.step * (LAST_STEP_SHARE + left)
+            surrogate.soften(ascent.softness * left, length)
             gradient = search.gradient(loss, state.ignored, at=sample, observed=False)
             if stretch == 1:
                 search.observe(sample, search.outputs)
             state.velocity.lerp_(_unit(gradient), 1 - ascent.momentum)
-            length = task.eps * ascent.step * (LAST_STEP_SHARE + left)
             moved = ascent.moved(search, length, ascent.stretch(step + 1))
             search.points = _by_rprop(search, moved) if ascent.rprop else moved
     return search
@@ -157,7 +157,7 @@ def _by_rprop(search: Search, moved: Tensor) -> Tensor:
 
 
 def ignored_classes(task: Task, rows: Tensor, aims: Tensor | None) -> Tensor:
-    classes = torch.arange(task.model.classes, device=rows.device)
+    classes = torch.arange(task.model.width, device=rows.device)
     return classes == task.goals[rows, None] if aims is None else classes != aims[:, None]
 
 

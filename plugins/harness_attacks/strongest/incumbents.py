@@ -88,8 +88,12 @@ class Incumbents:
 
         leads = margins[:, None]
         if not task.targeted:
-            leads = scores(outputs).nan_to_num(0)
-            leads = leads - leads.gather(1, task.labels[rows, None])
+            leads = scores(outputs)[:, : task.model.classes].nan_to_num(0)
+            # What a rejection takes from the best class's lead, it takes from every class's.
+            taken = (
+                (task.criterion[rows].lead(leads) - margins)[:, None] if task.model.rejects else 0
+            )
+            leads = leads - leads.gather(1, task.labels[rows, None]) - taken
         self._leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads, "amax")
 
     def _retire(self, stage: str, rows: Tensor, confirmed: Tensor) -> None:
