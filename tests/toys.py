@@ -34,7 +34,9 @@ def boundary_distances(model, images, norm="linf"):
     weights, outputs = model[1].weight.detach(), model(images).detach()
     best = outputs.argmax(1)
     gaps = outputs.amax(1, keepdim=True) - outputs
-    slopes = (weights[best, None] - weights).norm(p={"linf": 1, "l2": 2}[norm], dim=2)
+    slopes = (weights[best, None] - weights).norm(
+        p={"linf": 1, "l2": 2, "l1": torch.inf}[norm], dim=2
+    )
     return (gaps / slopes).nan_to_num(torch.inf).amin(1)
 
 

@@ -110,14 +110,19 @@ def _reasons_to_skip_attack(
     experiment: Experiment, models: Mapping[str, Classifier], targets: Targets, name: str
 ) -> dict[Pairing, str | None]:
     suite, attack = experiment.suite, experiment.suite.attacks[name]
-    reasons = _reasons_to_skip(experiment, models, targets, name)
+    reasons, traits = _reasons_to_skip(experiment, models, targets, name), attack_traits(attack)
     # With a model or threat left out for its own problem, the attack may have been meant for that.
     declared = sum(block in ("models", "threats") for block, _ in suite.origins)
     if reasons and all(reasons.values()) and declared == len(models) + len(suite.threats):
         why = "; ".join(dict.fromkeys(map(str, reasons.values())))
         suite.file.complain(suite.origins["attacks", name], f"it applies nowhere: {why}")
     for pairing, reason in reasons.items():
-        if not reason and attack_traits(attack).gradient and not models[pairing[0]].differentiable:
+        model, threat = models[pairing[0]], suite.threats[pairing[1]]
+        if not reason and (needed := traits.lacks_access(threat)):
+            reasons[pairing] = (
+                f"{attack.name} needs {needed}, and the threat gives only {threat.access}"
+            )
+        elif not reason and traits.gradient and not model.differentiable:
             reasons[pairing] = NO_GRADIENT
     return reasons
 

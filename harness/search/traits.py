@@ -131,8 +131,6 @@ def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
         return f"{configured.name} works under {' or '.join(traits.norms)}, not {threat.name}"
     if goal not in traits.goals:
         return f"{configured.name} has no {goal} mode"
-    if needed := traits.lacks_access(threat):
-        return f"{configured.name} needs {needed}, and the threat gives only {threat.access}"
     try:
         if traits.check:
             traits.check(setting)

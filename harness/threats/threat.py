@@ -6,10 +6,10 @@ from copy import copy
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
-from harness.components.options import Options
+from harness.components.options import Options, parse_number
 from harness.records.errors import OutsideBudget
 from harness.threats.budgets import Budgets
 from harness.threats.eight_bits import toward_clean
@@ -31,7 +31,7 @@ class Threat(Options):
     target: Literal["random", "next"] | None = None
     access: Access = "gradients"
     # The most that an attack may ask about one image.
-    queries: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    queries: Annotated[int, BeforeValidator(parse_number), Field(ge=1, le=10**9)] | None = None
 
     @model_validator(mode="after")
     def _limits_only_an_outsider(self) -> Self:

@@ -36,16 +36,25 @@ class Grid:
     def to_cells(self, images: Tensor) -> Tensor:
         return images if self.is_fine else functional.adaptive_avg_pool2d(images, self.shape[1:])
 
+    def smooth_spectrum(self, device: torch.device) -> Tensor:
+        down = torch.fft.fftfreq(self.shape[1], device=device)
+        across = torch.fft.rfftfreq(self.shape[2], device=device)
+        spectrum: Tensor = (down[:, None].hypot(across) + 0.1) ** -SMOOTHNESS
+        return spectrum
+
+    def noise(self, count: int, spectrum: Tensor, generator: torch.Generator | None) -> Tensor:
+        white = spectrum.new_empty(count, *self.shape).normal_(generator=generator)
+        white = white.mean(1, keepdim=True).lerp(white, COLOUR)
+        return _unit(torch.fft.irfft2(torch.fft.rfft2(white) * spectrum, self.shape[1:]))
+
 
 class Noise:
     """Gaussian, with a spectrum and a size for each cell that follow the `evidence` so far."""
 
     def __init__(self, space: Space) -> None:
         self.grid, self._task = Grid(space.shape), space.task
-        images, (_, height, width) = space.task.images, self.grid.shape
-        down = torch.fft.fftfreq(height, device=images.device)
-        across = torch.fft.rfftfreq(width, device=images.device)
-        self._spectrum = self._guess = (down[:, None].hypot(across) + 0.1) ** -SMOOTHNESS
+        images = space.task.images
+        self._spectrum = self._guess = self.grid.smooth_spectrum(images.device)
         # For each image, the sum of its probes, signed by their answers.
         self.evidence = images.new_zeros(len(images), *self.grid.shape)
         self.sizes = torch.ones_like(self.evidence)
@@ -54,12 +63,7 @@ class Noise:
 
     def draw(self, count: int) -> Tensor:
         """Probes for all images to share, each after multiplying them by its `sizes`."""
-        white = self.sizes.new_empty(count, *self.grid.shape).normal_(
-            generator=self._task.generator
-        )
-        white = white.mean(1, keepdim=True).lerp(white, COLOUR)
-        spectra = torch.fft.rfft2(white) * self._spectrum
-        return _unit(torch.fft.irfft2(spectra, self.grid.shape[1:]))
+        return self.grid.noise(count, self._spectrum, self._task.generator)
 
     def learn(self) -> None:
         normals = _unit(self.evidence)
