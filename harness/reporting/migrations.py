@@ -12,17 +12,19 @@ Tables = dict[str, pd.DataFrame]
 
 
 def migrated(record: dict[str, Any], tables: Tables) -> tuple[dict[str, Any], Tables]:
-    if record["format_version"] > 1:
+    if "certified_accuracy" in tables["summary"]:
         return record, tables
-    # Format 1 had only white-box threats, and no rejections or certificates.
+    # Such a run had only white-box threats, and no rejections or certificates.
     white_box = {"family": "gradients", "of": {}}
     known = record.get("threats", {})
     threats = {name: known.get(name, {}) | white_box for name in record["suite"]["threats"]}
     findings = tables["findings"].assign(threat="").astype({"threat": str})
     samples = tables["samples"].assign(**dict.fromkeys(OPTIONAL_SAMPLE_TYPES, math.nan))
     summary = tables["summary"].assign(clean_rejected=0.0, **dict.fromkeys(CERTIFIED, math.nan))
+    if record["format_version"] == 1:
+        summary = with_trust(summary.assign(strong=_earned(record, summary)), findings, threats)
     return record | {"threats": threats}, tables | {
-        "summary": with_trust(summary.assign(strong=_earned(record, summary)), findings, threats),
+        "summary": summary,
         "samples": samples.astype(OPTIONAL_SAMPLE_TYPES),
         "findings": findings,
     }

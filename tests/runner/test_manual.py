@@ -17,7 +17,17 @@ from harness.cli import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ("first-run", "your-model", "suites", "plugins", "long-runs", "defenses", "report")
+RUNNABLE = (
+    "first-run",
+    "your-model",
+    "suites",
+    "plugins",
+    "long-runs",
+    "defenses",
+    "report",
+    "access",
+    "certificates",
+)
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 
 

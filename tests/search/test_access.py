@@ -147,8 +147,13 @@ def test_a_metered_attack_cannot_go_around_the_meter(run):
 
 @pytest.mark.parametrize(
     ("attack", "access"),
-    [("strongest", "scores"), ("strongest", "labels"), ("decision", "labels")]
-    + [("art.hopskipjump", "labels"), ("torchattacks.square", "scores")],
+    [
+        ("strongest", "scores"),
+        ("strongest", "labels"),
+        ("decision", "labels"),
+        ("art.hopskipjump", "labels"),
+        ("torchattacks.square", "scores"),
+    ],
 )
 def test_the_queries_are_those_that_the_model_saw(run, attack, access):
     images, labels = labelled(6)
@@ -171,8 +176,13 @@ def test_the_queries_are_those_that_the_model_saw(run, attack, access):
 
 @pytest.mark.parametrize(
     ("norm", "target", "eps"),
-    [("linf", None, 0.008), ("linf", "next", 0.02), ("l2", None, 0.04), ("l2", "next", 0.1)]
-    + [("l1", None, 0.1)],
+    [
+        ("linf", None, 0.008),
+        ("linf", "next", 0.02),
+        ("l2", None, 0.04),
+        ("l2", "next", 0.1),
+        ("l1", None, 0.1),
+    ],
 )
 def test_strongest_comes_near_the_truth_from_outside_and_is_trusted(run, norm, target, eps):
     threat = {"norm": norm, "eps": eps, "target": target}
