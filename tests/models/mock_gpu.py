@@ -6,7 +6,6 @@ It refuses to mix with CPU tensors or to become a NumPy array. It cannot be take
 from collections import Counter
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("mock")
@@ -66,8 +65,16 @@ def inspect(name, tensors):
         waits[name] += 1
 
 
+def mapped(function, value):
+    """An operator's values nest only in tuples and lists, so torch's slower pytrees can rest."""
+    if isinstance(value, tuple | list):
+        return [mapped(function, each) for each in value]
+    return function(value)
+
+
 def run_on_cpu(operator, *arguments, **keywords):
-    tensors = [each for each in tree_leaves((arguments, keywords)) if torch.is_tensor(each)]
+    mapped((values := []).append, (arguments, *keywords.values()))
+    tensors = [each for each in values if isinstance(each, torch.Tensor)]
     inspect(operator.overloadpacket.__name__, tensors)
     if (generator := keywords.get("generator")) and generator._cdata not in Generator.on_device:
         raise RuntimeError(f"{operator} expected a generator on {DEVICE}")
@@ -87,7 +94,9 @@ def run_on_cpu(operator, *arguments, **keywords):
 
     if operator.overloadpacket is aten.remainder:  # Its divisor arrives as a plain number.
         operator = aten.remainder
-    return tree_map(back, operator(*tree_map(there, arguments), **tree_map(there, keywords)))
+    keywords = {name: mapped(there, each) for name, each in keywords.items()}
+    results = operator(*mapped(there, arguments), **keywords)
+    return tuple(mapped(back, results)) if isinstance(results, tuple) else mapped(back, results)
 
 
 class Generator(torch.Generator):

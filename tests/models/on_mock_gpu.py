@@ -38,7 +38,14 @@ def test_the_mock_is_as_strict_as_a_gpu(run, on_gpu):
             on_gpu(suite([name]), plugins=careless)
 
 
-def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
+def shorten_searches(monkeypatch, most):
+    """The mock is slow, and a few steps of each search use all its operations."""
+    steps = harness.search.ActiveSet.steps
+    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, n: steps(s, min(n, most)))
+
+
+def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch):
+    shorten_searches(monkeypatch, 8)
     attacks = dict.fromkeys(("fgsm", "art.fgsm", "torchattacks.fgsm", "strongest"))
     attacks |= {"art.pgd": {"max_iter": 8}, "pgd": {"steps": 8}, "torchattacks.pgd": None}
     model = linear()
@@ -50,9 +57,7 @@ def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
 
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 0.5), ("l0", 1)])
 def test_sparse_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch, norm, eps):
-    # The mock is slow, and two steps of each search use all its operations.
-    steps = harness.search.ActiveSet.steps
-    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, count: steps(s, min(count, 2)))
+    shorten_searches(monkeypatch, 2)
     attacks = {"strongest": None, "pgd": {"steps": 8}, "square": {"steps": 3}}
     model = linear(2)
     model[1].bias.data[0] += 1.5
@@ -65,6 +70,13 @@ def test_sparse_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatc
 def test_the_search_by_decisions(on_gpu, threat):
     model = Through(linear(), after=lambda logits: logits.argmax(1))
     written = suite({"decision": {"queries": 200}}, model, labelled(4), eps=0.05, threat=threat)
+    assert on_gpu(written).headline.robust_accuracy.item() < 1
+
+
+@pytest.mark.parametrize(("norm", "access"), [("l2", "scores"), ("l1", "labels")])
+def test_searches_under_a_query_limit(on_gpu, norm, access):
+    threat = {"norm": norm, "access": access, "queries": 30}
+    written = suite(["strongest"], data=labelled(4), eps=3, threat=threat)
     assert on_gpu(written).headline.robust_accuracy.item() < 1
 
 
