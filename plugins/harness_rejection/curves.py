@@ -40,9 +40,8 @@ class Rejection(Analysis):
                     if (trial.eps or 0) <= eps
                 ]
                 curve = _curve(clean, np.min(found, 0, initial=math.inf))
-                curves.append(
-                    pd.DataFrame(dict(model=row.model, threat=row.threat, eps=row.eps) | curve)
-                )
+                place = {"model": row.model, "threat": row.threat, "eps": row.eps}
+                curves.append(pd.DataFrame(place | curve))
         return {"rejection": pd.concat(curves, ignore_index=True)} if curves else {}
 
 
