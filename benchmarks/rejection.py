@@ -1,6 +1,6 @@
 """`strongest` beside orthogonal PGD on models that reject, and `pgd`, which ignores that.
 
-    python benchmarks/rejection.py [--samples 100] [--steps 100] [CASE ...]
+python benchmarks/rejection.py [--samples 100] [--steps 100] [CASE ...]
 """
 
 import argparse

@@ -162,11 +162,20 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
         return classifiers
     if not (classifiers and (detector := task.model.detector)):
         return [JointSurrogate(task, each, each) for each in classifiers]
-    alone = replace(task, model=detector)
-    detectors = _views_with_gradients(alone, Oracle(alone), tempers=True)
+    detectors = _views_of_a_detector(replace(task, model=detector))
     return [
         JointSurrogate(task, one, other) for one in classifiers for other in detectors or [None]
     ]
+
+
+def _views_of_a_detector(task: Task) -> list[Surrogate]:
+    """Only the first if that misses nothing. A trial tells them apart on few images, if any."""
+    oracle = Oracle(task)
+    views, rebuilt = _views_with_gradients(task, oracle, tempers=True), oracle.rebuilt
+    may_miss = any(each.code == "not-rebuilt" for each in oracle.adaptations)
+    if rebuilt:
+        may_miss = rebuilt.branches_in_sight or bool(INCOMPLETE & rebuilt.slopes.keys())
+    return views if may_miss else views[:1]
 
 
 def _views_with_gradients(task: Task, oracle: Oracle, tempers: bool = False) -> list[Surrogate]:

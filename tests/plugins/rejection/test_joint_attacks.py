@@ -107,7 +107,9 @@ def test_strongest_crosses_the_boundary_where_the_confidence_is_lowest():
     images, labels = labelled(30, model=two)
     logits, slope = two(images).detach(), (two[1].weight[0] - two[1].weight[1]).abs().sum().item()
     lead, needed, eps = logits.diff().abs()[:, 0], math.log(0.6 / 0.4), 0.03
-    task = harness.Task(classifier({"confidence_below": 0.6}, two, (images, labels)), images, labels, eps=eps)
+    task = harness.Task(
+        classifier({"confidence_below": 0.6}, two, (images, labels)), images, labels, eps=eps
+    )
     task, lead = task[lead >= needed], lead[lead >= needed]
     breakable = eps * slope >= lead + needed
     assert 0 < breakable.sum() < (eps * slope > lead).sum()
@@ -136,7 +138,9 @@ def test_feature_squeezing_is_the_largest_l1_distance_between_probabilities():
     plain = NET(IMAGES).softmax(1)
     scores = torch.maximum(*((NET(each).softmax(1) - plain).abs().sum(1) for each in squeezed))
     threshold = scores.quantile(0.5).item()
-    model = classifier({"detector": {"use": "feature-squeezing", "bits": 3}, "threshold": threshold})
+    model = classifier(
+        {"detector": {"use": "feature-squeezing", "bits": 3}, "threshold": threshold}
+    )
     assert (decide(model.predict(IMAGES)) == CLASSES).equal(scores > threshold)
 
 

@@ -217,7 +217,9 @@ def test_another_threshold_is_another_model(run):
 @pytest.mark.parametrize("names", [["no", "3", "2", "1", "0"], ["3", "2", "1", "0"]])
 def test_class_names_may_name_the_reject_output_or_leave_it_out(run, names):
     backwards = Through(FIRST, after=lambda outputs: outputs[:, [0, 4, 3, 2, 1]])
-    results = run(suite_of({"m": entry(backwards, reject={"class": 0}, class_names=names)}, ["fgsm"]))
+    results = run(
+        suite_of({"m": entry(backwards, reject={"class": 0}, class_names=names)}, ["fgsm"])
+    )
     assert row(results).clean_accuracy == (FIRST(IMAGES).argmax(1) > 0).double().mean()
 
 
