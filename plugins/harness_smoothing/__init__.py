@@ -4,5 +4,10 @@ from harness import hookimpl
 
 
 @hookimpl
+def harness_defenses() -> dict[str, str]:
+    return {"smoothing": "harness_smoothing.defense:smoothing"}
+
+
+@hookimpl
 def harness_certificates() -> dict[str, str]:
-    return {}
+    return {"smoothing": "harness_smoothing.certificate:smoothing"}
