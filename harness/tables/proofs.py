@@ -15,7 +15,9 @@ from harness.records.wording import eps_text
 CONTRADICTED = "contradicted"
 # A statistical proof says only that a finite vote is right at least half of the time. Right on
 # no more than this many of the judge's draws, the image is broken beyond luck.
-HOPELESS_DRAWS = 2
+HOPELESS_DRAWS = 5
+# The chance of that for a robust image, in either the worst case or the certificate's own row.
+UNLUCKY_VOTE = 2 * bdtr(HOPELESS_DRAWS, SCORING_DRAWS, 0.5)
 # How often a sound statistical certificate may fail a run by chance, at each budget.
 FALSE_ALARM = 1e-5
 LISTED_IMAGES = 5
@@ -45,10 +47,9 @@ def checked(
     name: str, claim: Floor, robust: NDArray[np.float64], index: NDArray[np.int64]
 ) -> Check:
     """`robust` is each image's score in the worst case, and `index` its place in the data."""
-    refuted = claim.proved & (
-        robust <= HOPELESS_DRAWS / SCORING_DRAWS if claim.alpha else robust < 1
-    )
-    if (count := int(refuted.sum())) and not _is_bad_luck(count, len(robust), claim.alpha):
+    broken = robust <= HOPELESS_DRAWS / SCORING_DRAWS if claim.alpha else robust < 1
+    refuted = claim.proved & broken
+    if (count := int(refuted.sum())) and not _is_bad_luck(claim, broken):
         listed = ", ".join(map(str, index[refuted][:LISTED_IMAGES])) + ", …" * (
             count > LISTED_IMAGES
         )
@@ -57,9 +58,16 @@ def checked(
     return Check(name, "ok", floor=Floor(claim.proved & ~refuted, claim.alpha))
 
 
-def _is_bad_luck(refuted: int, images: int, alpha: float) -> bool:
-    chance = min(alpha + bdtr(HOPELESS_DRAWS, SCORING_DRAWS, 0.5), 1)
-    return bool(alpha and bdtrc(refuted - 1, images, chance) > FALSE_ALARM)
+def _is_bad_luck(claim: Floor, broken: NDArray[np.bool_]) -> bool:
+    """A proved image is broken if its vote was unlucky, or if `alpha` let a broken one through."""
+    if not claim.alpha:
+        return False
+    refuted = int((claim.proved & broken).sum())
+    # The upper tail of the sum of those two binomial counts.
+    fewer = np.arange(-1, refuted)
+    votes = bdtrc(fewer, int(claim.proved.sum()), UNLUCKY_VOTE)
+    proofs = bdtrc(fewer[:0:-1], int(broken.sum()), claim.alpha)
+    return bool(-np.diff(votes) @ proofs + votes[-1] > FALSE_ALARM)
 
 
 def floor_under(checks: Sequence[Check]) -> Floor | None:
@@ -79,7 +87,8 @@ def shared_floor(floors: Sequence[Floor | None]) -> Floor | None:
     known = [each for each in floors if each]
     if len(known) < len(floors):
         return None
-    alpha = min(sum(each.alpha for each in known), 1)
+    # An image that is not robust fails under some threat, whose proof would have to be wrong.
+    alpha = max(each.alpha for each in known)
     return Floor(np.all([each.proved for each in known], 0), alpha)
 
 
@@ -100,6 +109,13 @@ def proof_findings(certificates: pd.DataFrame) -> Iterator[Finding]:
             )
             yield Finding(model, "", "proved-and-broken", "serious", message)
         if len(skipped := rows[rows["status"] == "skipped"]):
-            threats, why = (dict.fromkeys(skipped[column]) for column in ("threat", "reason"))
-            message = f"{name} proves nothing under {', '.join(threats)}: {'; '.join(why)}."
+            places, why = _places(skipped, rows), dict.fromkeys(skipped["reason"])
+            message = f"{name} proves nothing under {', '.join(places)}: {'; '.join(why)}."
             yield Finding(model, name, "not-certified", "note", message)
+
+
+def _places(some: pd.DataFrame, rows: pd.DataFrame) -> Iterator[str]:
+    """A threat's name stands for all its budgets."""
+    for threat, budgets in some.groupby("threat", sort=False)["eps"]:
+        is_whole = len(budgets) == (rows["threat"] == threat).sum()
+        yield from [f"{threat}"] if is_whole else (f"{threat} {eps_text(eps)}" for eps in budgets)
