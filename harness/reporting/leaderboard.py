@@ -1,23 +1,30 @@
 """The headline figures in words, for the terminal and for reports alike."""
 
-import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from harness.records.findings import NO_STRONG_ATTACK
-from harness.records.wording import eps_text, measure_name, percent
+from harness.records.wording import ThreatTerms, measure_name, percent
+from harness.reporting.redaction import FILLED_IN, SHOWN
 from harness.reporting.results import Results
+from harness.tables.trust import is_exact
 
 NORM_SIGNS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 
 
 @dataclass(frozen=True)
 class Score:
-    """`value` is NaN where there is no figure. After a failure, `upper_bound` is what is known."""
+    """`value` is NaN where there is no figure. After a failure, `upper_bound` is what is known.
+
+    `low` and `high` are the sampling interval of `value`. `floor` is the share that is proved, or
+    NaN, and `alpha` is above 0 if the proof is statistical.
+    """
 
     eps: float
     status: str
@@ -28,6 +35,18 @@ class Score:
     strong: bool
     # The codes of the findings against it.
     doubts: str
+    floor: float = math.nan
+    alpha: float = math.nan
+    exact: bool = False
+
+    @classmethod
+    def of(cls, row: Any) -> Self:
+        """From a worst-case row of the summary."""
+        figures = attrgetter(
+            *("eps", "status", "robust_accuracy", "ci_low", "ci_high", "upper_bound", "strong"),
+            *("doubts", "certified_accuracy", "certified_alpha"),
+        )
+        return replace(cls(*figures(row)), exact=is_exact(row))
 
     @property
     def text(self) -> str:
@@ -43,83 +62,227 @@ class Score:
             return f"{percent(self.low)}–{percent(self.high)}"
         return "" if math.isnan(self.upper_bound) else f"at most {percent(self.upper_bound)}"
 
+    @property
+    def proved(self) -> bool:
+        return not math.isnan(self.floor)
+
+    @property
+    def statistical(self) -> bool:
+        return self.alpha > 0
+
+    @property
+    def floor_mark(self) -> str:
+        """For a table, whose `Board.statistical_note` says the rest."""
+        return " exact" * self.exact + " statistical" * self.statistical
+
+    @property
+    def basis(self) -> str:
+        """What the floor rests on."""
+        if self.statistical:
+            return f"smoothed classifier; statistical, alpha {self.alpha:.3g}"
+        return "proved"
+
+    @property
+    def bounds(self) -> str:
+        """`at least 94.6% (proved), at most 95.6% (attacked)`, or just `text` with no floor."""
+        if not self.proved:
+            return self.text
+        if self.exact:
+            return f"exactly {self.text} (proved and attacked)"
+        floor = f"at least {percent(self.floor)} ({self.basis})"
+        if self.floor > self.value:
+            return f"{floor}, and {self.text} for its finite vote (attacked)"
+        return f"{floor}, at most {self.text} (attacked)" if self.status == "ok" else floor
+
 
 @dataclass(frozen=True)
 class BoardRow:
-    """`cautions` are the codes of the model's serious findings."""
+    """`cautions` are the codes of the model's serious findings.
+
+    Under a union, `members` are the scores under each of its threats.
+    """
 
     model: str
     clean_accuracy: float
     scores: list[Score]
     cautions: list[str]
+    clean_rejected: float
+    members: list[Score]
 
     @property
     def clean(self) -> str:
         return percent(self.clean_accuracy)
 
+    @property
+    def columns(self) -> list[Score]:
+        """One for each of the board's `headings`."""
+        return self.members + self.scores
+
 
 @dataclass(frozen=True)
 class Board:
-    """One threat's worst case, with the best model first."""
+    """One threat's worst case, with the best model first.
 
-    threat: str
-    norm: str
+    `unproved` says why a certificate gave no floor, and `rejects` whether any model may reject.
+    """
+
+    terms: ThreatTerms
     targeted: bool
     eps: list[float]
     rows: list[BoardRow]
+    unproved: list[str]
+    rejects: bool
+
+    @property
+    def threat(self) -> str:
+        return self.terms.name
+
+    @property
+    def norm(self) -> str:
+        return self.terms.norm
 
     @property
     def measure(self) -> str:
         return measure_name(self.targeted)
 
     @property
+    def subject(self) -> str:
+        return f"{self.threat} ({', '.join(filter(None, (self.norm, self.terms.conditions)))})"
+
+    @property
     def title(self) -> str:
-        return f"{self.threat} ({self.norm}): {self.measure}, worst case over all attacks"
+        if self.proved and not self.attacked:
+            return f"{self.subject}: {self.measure}, proved only, since no attack was run"
+        scope = "its threats and all attacks" if self.terms.members else "all attacks"
+        return f"{self.subject}: {self.measure}, worst case over {scope}"
 
     @property
     def budgets(self) -> list[str]:
-        return list(map(eps_text, self.eps))
+        return list(map(self.terms.budget, self.eps))
+
+    @property
+    def headings(self) -> list[str]:
+        if members := [f"{each.name} {each.budget(eps)}" for each, eps in self.terms.members]:
+            return [*members, "union"]
+        return [f"{self.terms.eps_name} {budget}" for budget in self.budgets]
 
     @property
     def attacked(self) -> bool:
-        return any(score.status != "skipped" for each in self.rows for score in each.scores)
+        return any(score.status != "skipped" for each in self.rows for score in each.columns)
+
+    @property
+    def proved(self) -> bool:
+        return any(score.proved for each in self.rows for score in each.columns)
+
+    @property
+    def statistical_note(self) -> str:
+        """What must be said wherever a floor is marked as statistical. Empty if none is."""
+        found = [(row.model, s.alpha) for row in self.rows for s in row.columns if s.statistical]
+        if not found:
+            return ""
+        models, alphas = (dict.fromkeys(each) for each in zip(*found, strict=True))
+        alpha = " to ".join(dict.fromkeys(f"{pick(alphas):.3g}" for pick in (min, max)))
+        return (
+            f"The floor of {', '.join(models)} is statistical: each image’s proof is wrong with a "
+            f"chance of at most alpha {alpha}. It is the smoothed classifier’s, and may lie a "
+            "little above the attacked figure of its finite vote."
+        )
+
+
+def threat_terms(results: Results) -> dict[str, ThreatTerms]:
+    """How each threat of a run is worded."""
+    record, terms = results.record, dict[str, ThreatTerms]()
+    entries = (record["suite"] | record.get(FILLED_IN, {}))["threats"]
+    shown = record.get(SHOWN, record["suite"])["threats"]
+    for name, facts in sorted(record["threats"].items(), key=lambda each: bool(each[1]["of"])):
+        entry = entries[name]
+        norm = entry.get("use") or entry["norm"]
+        terms[name] = ThreatTerms(
+            name,
+            NORM_SIGNS.get(norm, norm),
+            entry.get("access", "gradients"),
+            entry.get("queries"),
+            dict(_numeric_options(shown[name])),
+            facts.get("eps_name", "eps"),
+            facts.get("units", {}),
+            [(terms[member], eps) for member, eps in facts["of"].items()],
+        )
+    return terms
+
+
+def _numeric_options(entry: Any) -> Iterator[tuple[str, float]]:
+    """Other options may be long or private, and the report has the whole suite."""
+    for name, value in entry.items() if isinstance(entry, dict) else ():
+        if type(value) in (int, float) and name not in ("eps", "queries"):
+            yield name, value
 
 
 def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
     """A board per threat, untargeted ones first, at evenly spread budgets if there are many."""
-    families = {name: each["family"] for name, each in results.record["threats"].items()}
+    headline, terms = results.headline, threat_terms(results)
+    scores = {(row.model, row.threat, row.eps): Score.of(row) for row in headline.itertuples()}
+    rejects = bool(headline["clean_rejected"].any()) or any(
+        isinstance(entry, dict) and entry.get("reject")
+        for entry in results.record["suite"]["models"].values()
+    )
     boards = []
-    for threat, rows in results.headline.groupby("threat", sort=False):
-        serious = [
-            row
-            for row in results.findings.itertuples()
-            if row.severity == "serious" and families.get(row.threat) in (None, families[threat])
-        ]
+    for threat, rows in headline.groupby("threat", sort=False):
+        members = [(each.name, eps) for each, eps in terms[threat].members]
+        searched = [name for name, _ in members] or [threat]
+        serious = _serious_findings(results, searched)
         every = np.unique(rows["eps"])
         places = np.linspace(len(every) - 1, 0, most_budgets or len(every)).round().astype(int)
         budgets = np.unique(every[places]).tolist()
-        shown = rows[rows["eps"].isin(budgets)].itertuples()
         ranked = [
-            _row(list(own), [row.code for row in serious if row.model in (model, "")])
-            for model, own in itertools.groupby(shown, attrgetter("model"))
+            _row(
+                row,
+                [scores[row.model, threat, eps] for eps in budgets],
+                [scores[row.model, name, eps] for name, eps in members],
+                [each.code for each in serious if each.model in (row.model, "")],
+            )
+            for row in rows.drop_duplicates("model").itertuples()
         ]
-        norm, targeted = rows["norm"].iloc[0], bool(rows["targeted"].iloc[0])
-        boards.append(
-            Board(threat, NORM_SIGNS.get(norm, norm), targeted, budgets, sorted(ranked, key=_rank))
-        )
+        ranked.sort(key=_rank)
+        unproved = list(_unproved(results.tables.get("certificates"), searched))
+        targeted = bool(rows["targeted"].iloc[0])
+        boards.append(Board(terms[threat], targeted, budgets, ranked, unproved, rejects))
     return sorted(boards, key=attrgetter("targeted"))
 
 
-def _row(rows: list[Any], cautions: list[str]) -> BoardRow:
-    if any(row.status == "ok" and not row.strong for row in rows):
+def _serious_findings(results: Results, threats: Iterable[str]) -> list[Any]:
+    families = {name: each["family"] for name, each in results.record["threats"].items()}
+    reached = {None, *(families[name] for name in threats)}
+    return [
+        row
+        for row in results.findings.itertuples()
+        if row.severity == "serious" and families.get(row.threat) in reached
+    ]
+
+
+def _unproved(certificates: pd.DataFrame | None, threats: list[str]) -> Iterator[str]:
+    if certificates is None:
+        return
+    rows = certificates[certificates["threat"].isin(threats) & (certificates["status"] != "ok")]
+    rows = rows.drop_duplicates(["model", "threat", "certificate", "status"])
+    for (name, status, reason), own in rows.groupby(
+        ["certificate", "status", "reason"], sort=False
+    ):
+        verb = status if status == "failed" else f"was {status}"
+        yield f"{name} {verb} for {', '.join(own['model'].unique())}: {reason}"
+
+
+def _row(row: Any, scores: list[Score], members: list[Score], cautions: list[str]) -> BoardRow:
+    if any(score.status == "ok" and not score.strong for score in members + scores):
         cautions.append(NO_STRONG_ATTACK)
-    figures = attrgetter("robust_accuracy", "ci_low", "ci_high", "upper_bound", "strong", "doubts")
-    scores = [Score(row.eps, row.status, *figures(row)) for row in rows]
-    return BoardRow(rows[0].model, rows[0].clean_accuracy, scores, list(dict.fromkeys(cautions)))
+    codes = list(dict.fromkeys(cautions))
+    return BoardRow(row.model, row.clean_accuracy, scores, codes, row.clean_rejected, members)
 
 
 def _rank(row: BoardRow) -> tuple[float, ...]:
-    """By the sum over the budgets, then by clean accuracy. Doubted and missing ones come last."""
-    totals = sum(score.value for score in row.scores), row.clean_accuracy
-    first, second = (math.inf if math.isnan(each) else -each for each in totals)
-    return math.isinf(first), any(score.doubts for score in row.scores), first, second
+    """By the sum over the budgets, then of the floors, then by clean accuracy.
+
+    Doubted and missing ones come last.
+    """
+    sums = [sum(getattr(score, name) for score in row.scores) for name in ("value", "floor")]
+    order = [math.inf if math.isnan(each) else -each for each in (*sums, row.clean_accuracy)]
+    return math.isinf(order[0]), any(score.doubts for score in row.scores), *order

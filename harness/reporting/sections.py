@@ -60,8 +60,12 @@ class ImageGrid(Block):
 
 @dataclass(frozen=True)
 class Section:
-    """A text block is a paragraph of plain text. Sections appear by rising `order`."""
+    """A text block is a paragraph of plain text. Sections appear by rising `order`.
+
+    One that `follows_threat` is shown only under the threats that its blocks name.
+    """
 
     title: str
     blocks: Sequence[str | Table | Figure | ImageGrid]
     order: int = 50
+    follows_threat: bool = field(default=False, kw_only=True)

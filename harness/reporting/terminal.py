@@ -1,13 +1,18 @@
 """What a run prints when it ends."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from harness.reporting.leaderboard import leaderboards
+from harness.records.wording import percent
+from harness.reporting.leaderboard import Board, BoardRow, leaderboards
 from harness.reporting.results import Results
 from harness.reporting.swapping import PREVIOUS
+
+KINDS_OF_FINDING = ["model", "code", "threat"]
 
 
 def show_results(results: Results) -> None:
@@ -15,27 +20,19 @@ def show_results(results: Results) -> None:
     if not console.is_terminal:
         console.width = 160
     for board in leaderboards(results, most_budgets=4):
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        table.add_column("model", overflow="fold")
-        budgets = board.budgets if board.attacked else []
-        for heading in ("clean", *(f"eps {eps}" for eps in budgets)):
-            table.add_column(heading, justify="right", overflow="fold")
-        table.add_column("caution", style="red", overflow="fold")
-        for each in board.rows:
-            cells = [
-                Text.assemble(s.text, " ", (s.interval, "dim"), (s.mark, "red"))
-                for s in each.scores
-            ]
-            table.add_row(each.model, each.clean, *cells[: len(budgets)], ", ".join(each.cautions))
-        title = board.title if board.attacked else f"{board.threat}: no attack was run"
+        has_figures = board.attacked or board.proved
+        title = board.title if has_figures else f"{board.threat}: no attack was run"
         console.print(f"\n{title}", style="bold")
-        console.print(table)
+        console.print(_table(board))
+        for note in _notes(board):
+            console.print(note, soft_wrap=True)
     console.print()
     record = results.record
     serious = results.findings[results.findings["severity"] == "serious"]
+    families = serious["threat"].map({n: each["family"] for n, each in record["threats"].items()})
     lines = [
         ": ".join(filter(None, ("Serious", row.model, row.code, row.message)))
-        for row in serious.drop_duplicates(["model", "code"]).itertuples()
+        for row in serious.assign(threat=families).drop_duplicates(KINDS_OF_FINDING).itertuples()
     ]
     if more := len(results.findings) - len(lines):
         lines.append(f"More findings: {more}, in findings.csv and the report.")
@@ -48,3 +45,49 @@ def show_results(results: Results) -> None:
     pages = [name for name in record["files"] if name.endswith(".html")]
     lines += [f"Report: {(results.folder / name).resolve()}" for name in pages or [""]]
     console.print("\n".join(lines), soft_wrap=True)
+
+
+def _table(board: Board) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("model", overflow="fold")
+    clean = ["clean", *["rejected"] * board.rejects]
+    budgets = board.headings if board.attacked or board.proved else []
+    for heading in (*clean, *[""] * board.proved, *budgets):
+        # A floor lines up with the figure beneath it, and not with that figure's interval.
+        is_left = board.proved and heading not in clean
+        table.add_column(heading, justify="left" if is_left else "right", overflow="fold")
+    table.add_column("caution", style="red", overflow="fold")
+    for each in board.rows:
+        start = [each.model, each.clean, *[percent(each.clean_rejected)] * board.rejects]
+        first, *more = list(_figures(board, each)) or [[]]
+        table.add_row(*start, *first, ", ".join(each.cautions))
+        for line in more:
+            table.add_row(*[""] * len(start), *line)
+    return table
+
+
+def _figures(board: Board, row: BoardRow) -> Iterator[list[Text]]:
+    """A line of floors and a line of attacked figures, where the board has them."""
+    width = len(percent(1)) * board.proved
+    if board.proved and (any(s.proved for s in row.columns) or not board.attacked):
+        floors = [Text(percent(s.floor).rjust(width) + s.floor_mark) for s in row.columns]
+        yield [Text("proved"), *floors]
+    if board.attacked:
+        cells = [
+            Text.assemble(s.text.rjust(width), " ", (s.interval, "dim"), (s.mark, "red"))
+            for s in row.columns
+        ]
+        yield [Text("attacked")] * board.proved + cells
+
+
+def _notes(board: Board) -> Iterator[str]:
+    proved = [(each, s) for each in board.rows for s in reversed(each.scores) if s.proved]
+    if proved:
+        # The best model, at the largest budget at which anything is proved.
+        row, score = min(proved, key=lambda each: not each[1].floor)
+        yield f"{row.model}, {board.terms.label(score.eps)}: {score.bounds}{score.mark}."
+    if board.proved and board.attacked:
+        yield "The range beside an attacked figure is its 95% sampling interval."
+    if board.statistical_note:
+        yield board.statistical_note
+    yield from (f"No proof: {each}" for each in board.unproved)
