@@ -172,7 +172,7 @@ def diff(
     after: Annotated[Path, typer.Argument(metavar="DIR", help="The later run.")],
     debug: Debug = False,
 ) -> None:
-    """Compare two runs image by image. Exits 1 on a significant drop."""
+    """Compare two runs image by image. Exits 1 on a significant drop, attacked or proved."""
     with _exit_statuses(debug):
         difference = harness.diff(before, after)
     _echo(difference.text)

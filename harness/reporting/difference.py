@@ -1,8 +1,8 @@
-"""Compares two runs image by image, and says what changed in their set-up."""
+"""Compares two runs image by image."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,18 @@ import pandas as pd
 
 from harness.records.errors import InputError
 from harness.records.schemas import WORST_CASE
-from harness.records.wording import eps_text, measure_name, percent
-from harness.reporting.leaderboard import leaderboards
+from harness.records.wording import ThreatTerms, measure_name, percent
+from harness.reporting.leaderboard import Score, leaderboards, threat_terms
 from harness.reporting.redaction import to_read
 from harness.reporting.results import Results
-from harness.suite.privacy.folders import is_path
+from harness.reporting.set_up_changes import changed_threats, require_same_images, set_up_changes
 from harness.tables.paired import holm, paired_test
 
 CLEAN = "clean"
 LISTED_IMAGES = 5
-# Keys of the suite that cannot change a figure.
-INCIDENTAL = ("name", "reports", "expect")
 
-Scores = dict[tuple[str, str], pd.Series]
+# A model and the name of one of its figures.
+Key = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,8 @@ class Difference:
 
     `lost` are the figures that the later run tried for and did not get. `doubted` are those
     that it doubts and the earlier one did not. `cautions` say what was not compared, and what else
-    makes the later run's figures less believable.
+    makes the later run's figures less believable. `floors` gives both ends of each figure for
+    which either run has a proof.
     """
 
     changes: list[str]
@@ -40,6 +40,7 @@ class Difference:
     doubted: list[str]
     cautions: list[str]
     failed: bool
+    floors: list[str] = field(default_factory=list)
 
     @property
     def drops(self) -> pd.DataFrame:
@@ -56,10 +57,13 @@ class Difference:
         if len(self.table):
             shown = pd.DataFrame(map(_in_words, self.table.itertuples()))
             lines += ["", *map(str.rstrip, shown.to_string(index=False).splitlines())]
+        if self.floors:
+            lines += ["", "With proofs, before → after:", *(f"  {each}" for each in self.floors)]
         lines += ["", *self.cautions, *(f"No figure any more: {each}" for each in self.lost)]
         lines += [f"Now doubted: {each}" for each in self.doubted]
         lines += [
-            f"Significant drop: {row.model}, {row.figure}. Images that fell include "
+            f"Significant drop: {row.model}, {row.figure}."
+            + " Images that fell include " * bool(row.fallen_images)
             + ", ".join(map(str, row.fallen_images[:LISTED_IMAGES]))
             for row in self.drops.itertuples()
         ]
@@ -68,67 +72,153 @@ class Difference:
         return "\n".join(lines if self.exit_status else [*lines, "No significant drop."])
 
 
+@dataclass(frozen=True)
+class _Figure:
+    """`images` has each image's score, unless the run stored only the `share`."""
+
+    threat: str | None
+    share: float
+    images: "pd.Series[float] | None"
+    doubts: str = ""
+    # Follows its name in the table.
+    basis: str = ""
+
+
+class _Run:
+    """A run's figures by name. A floor is a figure of its own."""
+
+    def __init__(self, results: Results, terms: Mapping[str, ThreatTerms]) -> None:
+        self.results = results
+        self.rows: dict[Key, Any] = {}
+        self.figures: dict[Key, _Figure] = {}
+        # Why a figure that was asked for is missing.
+        self.missing: dict[Key, str] = {}
+        worst = results.samples[results.samples["attack"] == WORST_CASE].set_index("index")
+        blocks = dict(iter(worst.groupby(["model", "threat", "eps"], sort=False)))
+        for row in results.headline.itertuples():
+            name = terms[row.threat].label(row.eps) + f" ({measure_name(True)})" * row.targeted
+            self.rows[row.model, name] = row
+            self._add(row, name, blocks.get((row.model, row.threat, row.eps)))
+
+    def _add(self, row: Any, name: str, images: pd.DataFrame | None) -> None:
+        if images is None:
+            self.missing[row.model, name] = row.reason
+        else:
+            clean = _Figure(None, row.clean_accuracy, images["clean_correct"])
+            self.figures[row.model, CLEAN] = clean
+            robust = _Figure(row.threat, row.robust_accuracy, images["robust"], row.doubts)
+            self.figures[row.model, name] = robust
+        score = Score.of(row)
+        if score.proved:
+            self.figures.setdefault((row.model, CLEAN), _Figure(None, row.clean_accuracy, None))
+        for kind in ("proved", "smoothed"):
+            key = row.model, f"{name} {kind}"
+            if score.proved and score.statistical == (kind == "smoothed"):
+                proved = None if images is None else images["certified"].astype(float)
+                basis = f" classifier (statistical, alpha {score.alpha:.3g})" * score.statistical
+                self.figures[key] = _Figure(row.threat, score.floor, proved, basis=basis)
+            elif not score.proved and "certificates" in self.results.tables:
+                self.missing[key] = "no certificate gave a floor: see certificates.csv"
+
+    @property
+    def contents(self) -> str:
+        keys = [key for key in self.figures if key[1] != CLEAN]
+        models, names = (", ".join(dict.fromkeys(key[at] for key in keys)) for at in (0, 1))
+        return f"{self.results.folder} has " + (f"{models} at {names}" if keys else "none")
+
+
 def diff(before: str | Path | Results, after: str | Path | Results) -> Difference:
-    """Tests each model's clean and worst-case accuracy for a change, corrected for their number."""
-    old, new = (run if isinstance(run, Results) else Results.open(run) for run in (before, after))
-    old, new = to_read(old), to_read(new)
-    _require_same_images(old, new)
-    old_scores, new_scores = _scores(old), _scores(new)
-    old_rows, new_rows = _headline(old), _headline(new)
-    comparable = _comparable_figures(old, new)
-    shared = [key for key in old_scores if key in new_scores and key[1] in comparable]
-    lost = [
-        f"{model}, {figure}: {row.reason}"
-        for (model, figure), row in new_rows.items()
-        if row.status != "ok" and (model, figure) in old_scores
+    """Tests each clean, worst-case and proved accuracy for a change, corrected for their number."""
+    first, second = (
+        to_read(run if isinstance(run, Results) else Results.open(run)) for run in (before, after)
+    )
+    require_same_images(first, second)
+    changed, terms = changed_threats(first, second), threat_terms(second)
+    unchanged = {name: each for name, each in terms.items() if name not in changed}
+    old, new = _Run(first, threat_terms(first) | unchanged), _Run(second, terms)
+    shared = [
+        key
+        for key, each in old.figures.items()
+        if key in new.figures and each.threat not in changed
     ]
+    lost = [f"{', '.join(key)}: {why}" for key, why in new.missing.items() if key in old.figures]
     doubted = [
-        f"{model}, {figure}: {row.doubts}"
-        for (model, figure), row in new_rows.items()
-        if row.doubted and (model, figure) in old_scores and not old_rows[model, figure].doubted
+        f"{', '.join(key)}: {each.doubts}"
+        for key, each in new.figures.items()
+        if each.doubts and key in old.figures and not old.figures[key].doubts
     ]
     if not lost and all(figure == CLEAN for _, figure in shared):
         raise InputError(
-            f"the runs share no robust figure. {old.folder} has {_contents(old)}, and "
-            f"{new.folder} has {_contents(new)}. Names, budgets, norms and targets must match"
+            f"the runs share no robust figure. {old.contents}, and {new.contents}. Names, budgets, "
+            "norms, targets, access, queries and options must match"
+            + "".join(f". Changed: {how}" for how in dict.fromkeys(changed.values()))
         )
-    changes = list(_changes(_set_up(old, new), _set_up(new, old)))
-    table = _tested(shared, old_scores, new_scores)
-    table["doubted"] = [key in new_rows and new_rows[key].doubted for key in shared]
     cautions = [
-        f"Not compared: {model}, {figure}"
-        for model, figure in old_scores
-        if figure != CLEAN and (model, figure) not in shared
+        f"Not compared: {', '.join(key)}{each.basis}"
+        + (f", since the threat changed: {changed[each.threat]}" if each.threat in changed else "")
+        for key, each in old.figures.items()
+        if each.threat and key not in shared
     ]
-    if old.record["format_version"] != new.record["format_version"]:
+    if first.record["format_version"] != second.record["format_version"]:
         cautions.append("Not compared: the models' weights and code, since the formats differ")
     return Difference(
-        changes,
-        table,
+        set_up_changes(first, second),
+        _tested(shared, old, new),
         lost,
         doubted,
-        cautions + _new_doubts(old, new),
-        bool(new.record["failures"]),
+        cautions + _new_doubts(first, second),
+        bool(second.record["failures"]),
+        _floors(old, new, changed),
     )
 
 
-def _tested(keys: list[tuple[str, str]], old: Scores, new: Scores) -> pd.DataFrame:
-    tests = [paired_test(new[key], old[key]) for key in keys]
+def _tested(keys: list[Key], old: _Run, new: _Run) -> pd.DataFrame:
+    count = new.results.record["data"]["samples"]
+    pairs = [(old.figures[key], new.figures[key]) for key in keys]
+    fallen = [_fallen(*pair) for pair in pairs]
+    tests = [paired_test(*_paired(*pair, count)[::-1]) for pair in pairs]
     corrected = holm([test.p_value for test in tests])
     tests = [test._replace(p_value=p) for test, p in zip(tests, corrected, strict=True)]
-    table = pd.DataFrame(keys, columns=["model", "figure"])
-    return table.assign(
-        before=[old[key].mean() for key in keys],
-        after=[new[key].mean() for key in keys],
+    names = [(model, figure + new.figures[model, figure].basis) for model, figure in keys]
+    is_paired = [each is not None for each in fallen]
+    return pd.DataFrame(names, columns=["model", "figure"]).assign(
+        before=[each.share for each, _ in pairs],
+        after=[each.share for _, each in pairs],
         **{
             name: [getattr(test, name) for test in tests]
             for name in ("difference", "ci_low", "ci_high", "p_value")
         },
         significant=np.array([test.significant for test in tests], bool),
-        fell=[test.only_b for test in tests],
-        rose=[test.only_a for test in tests],
-        fallen_images=[list(new[k].index[new[k].to_numpy() < old[k].to_numpy()]) for k in keys],
+        fell=np.where(is_paired, [test.only_b for test in tests], np.nan),
+        rose=np.where(is_paired, [test.only_a for test in tests], np.nan),
+        fallen_images=[each or [] for each in fallen],
+        doubted=[bool(each.doubts) for _, each in pairs],
     )
+
+
+def _paired(old: _Figure, new: _Figure, count: int) -> tuple[Any, Any]:
+    """Where only a share is known, the pairing with the least overlap keeps the test cautious."""
+    if old.images is not None and new.images is not None:
+        return old.images, new.images
+    places = np.arange(count)
+    return places < round(old.share * count), places[::-1] < round(new.share * count)
+
+
+def _fallen(old: _Figure, new: _Figure) -> list[int] | None:
+    if old.images is None or new.images is None:
+        return None
+    return list(new.images.index[new.images.to_numpy() < old.images.to_numpy()])
+
+
+def _floors(old: _Run, new: _Run, changed: Mapping[str, str]) -> list[str]:
+    lines = []
+    for key, row in new.rows.items():
+        if key in old.rows and row.threat not in changed:
+            scores = Score.of(old.rows[key]), Score.of(row)
+            if any(each.proved for each in scores):
+                ends = [s.bounds + s.mark + " (no proof)" * (not s.proved) for s in scores]
+                lines.append(f"{', '.join(key)}: {' → '.join(ends)}")
+    return lines
 
 
 def _in_words(row: Any) -> dict[str, str]:
@@ -139,37 +229,15 @@ def _in_words(row: Any) -> dict[str, str]:
         "after": percent(row.after) + " doubted" * row.doubted,
         "points": f"{100 * row.difference:+.1f}",
         "95% interval": f"{100 * row.ci_low:+.1f} to {100 * row.ci_high:+.1f}",
-        "fell": f"{row.fell:,.5g}",
-        "rose": f"{row.rose:,.5g}",
+        "fell": _count(row.fell),
+        "rose": _count(row.rose),
         "p": f"{row.p_value:.2g}",
         "": "" if not row.significant else "DROP" if row.difference < 0 else "rise",
     }
 
 
-def _require_same_images(old: Results, new: Results) -> None:
-    if old.record["data"]["fingerprint"] == new.record["data"]["fingerprint"]:
-        return
-    causes = _changes(_choice_of_images(old, new), _choice_of_images(new, old))
-    why = "; ".join(causes) or "the data's files hold other pixels or labels"
-    raise InputError(f"the runs are over different images, so they cannot be paired: {why}")
-
-
-def _choice_of_images(run: Results, other: Results) -> dict[str, Any]:
-    suite = _suite_beside(run, other)
-    return {"seed": suite["seed"], "data": suite["data"]}
-
-
-def _comparable_figures(old: Results, new: Results) -> set[str]:
-    """Those under a threat of one name, norm and targets."""
-
-    def meaning(run: Results, name: str) -> object:
-        targets = run.samples.loc[run.samples["threat"] == name, "target"].fillna(-1)
-        norm = run.headline.loc[run.headline["threat"] == name, "norm"].iloc[0]
-        return norm, targets[: run.record["data"]["samples"]].tolist()
-
-    names = set(old.headline["threat"]) & set(new.headline["threat"])
-    same = [name for name in names if meaning(old, name) == meaning(new, name)]
-    return {CLEAN, *(figure for (_, figure), row in _headline(old).items() if row.threat in same)}
+def _count(images: float) -> str:
+    return "–" if np.isnan(images) else f"{images:,.5g}"
 
 
 def _new_doubts(old: Results, new: Results) -> list[str]:
@@ -182,77 +250,3 @@ def _new_doubts(old: Results, new: Results) -> list[str]:
     known = set(doubts(old))
     fresh = dict.fromkeys(each for each in doubts(new) if each not in known)
     return [f"New caution: {model}: {code}" for model, code in fresh]
-
-
-def _scores(run: Results) -> Scores:
-    worst = run.samples[run.samples["attack"] == WORST_CASE].set_index("index")
-    targeted = dict(zip(run.headline["threat"], run.headline["targeted"], strict=True))
-    scores: Scores = {}
-    for (model, threat, eps), rows in worst.groupby(["model", "threat", "eps"], sort=False):
-        scores.setdefault((model, CLEAN), rows["clean_correct"])
-        scores[model, _figure(threat, eps, targeted[threat])] = rows["robust"]
-    return scores
-
-
-def _headline(run: Results) -> dict[tuple[str, str], Any]:
-    rows = run.headline.itertuples()
-    return {(row.model, _figure(row.threat, row.eps, row.targeted)): row for row in rows}
-
-
-def _figure(threat: str, eps: float, targeted: bool) -> str:
-    return f"{threat} {eps_text(eps)}" + f" ({measure_name(True)})" * targeted
-
-
-def _contents(run: Results) -> str:
-    rows = run.headline[run.headline["status"] == "ok"]
-    figures = dict.fromkeys(map(_figure, rows["threat"], rows["eps"], rows["targeted"]))
-    return f"{', '.join(rows['model'].unique())} at {', '.join(figures)}" if figures else "none"
-
-
-def _set_up(run: Results, other: Results) -> dict[str, Any]:
-    suite = {key: each for key, each in _suite_beside(run, other).items() if key not in INCIDENTAL}
-    # Each format takes its fingerprints in its own way.
-    if run.record["format_version"] == other.record["format_version"]:
-        suite["models"] = {
-            name: entry | {"weights or code": run.record["models"][name]["fingerprint"][:8]}
-            for name, entry in suite["models"].items()
-        }
-    return suite | {key: run.record[key] for key in ("versions", "hardware")}
-
-
-def _suite_beside(run: Results, other: Results) -> Any:
-    """The run's suite, less what differs only because the other is of another release."""
-    at_default = set(run.record.get("at_default", ()))
-
-    def pruned(own: Any, theirs: Any, path: str) -> Any:
-        if isinstance(own, list) and isinstance(theirs, list) and len(own) == len(theirs):
-            return [pruned(each, theirs[at], f"{path}{at}.") for at, each in enumerate(own)]
-        if run.record["format_version"] == 1 and _is_absolute_form(own, theirs):
-            return theirs
-        if not (isinstance(own, Mapping) and isinstance(theirs, Mapping)):
-            return own
-        return {
-            key: pruned(each, theirs.get(key), f"{path}{key}.")
-            for key, each in own.items()
-            if key in theirs or f"{path}{key}" not in at_default
-        }
-
-    return pruned(run.record["suite"], other.record["suite"], "")
-
-
-def _is_absolute_form(absolute: Any, written: Any) -> bool:
-    """Format 1 made every path absolute, and does not say where the suite was."""
-    if not (isinstance(absolute, str) and isinstance(written, str) and is_path(absolute)):
-        return False
-    parts = tuple(part for part in PureWindowsPath(written).parts if part not in ("..", "~"))
-    return bool(parts) and PureWindowsPath(absolute).parts[-len(parts) :] == parts
-
-
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
-    for key in {**old, **new}:
-        if key not in old or key not in new:
-            yield f"{path}{key}: {'added' if key in new else 'removed'}"
-        elif isinstance(old[key], Mapping) and isinstance(new[key], Mapping):
-            yield from _changes(old[key], new[key], f"{path}{key}.")
-        elif old[key] != new[key]:
-            yield f"{path}{key}: {old[key]} → {new[key]}"

@@ -1,10 +1,13 @@
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 import harness
+import toy_proofs
 import toys
 from harness.cli import app
 
@@ -82,3 +85,69 @@ def test_what_was_not_compared_and_new_doubts_are_said(folder):
 def test_runs_that_cannot_be_paired_are_refused(folder, other, words):
     found = diff(folder("a"), folder("b", **other))
     assert found.exit_code == 2 and words in found.output
+
+
+@pytest.fixture
+def proving(run, tmp_path):
+    def of(name, suite):
+        return run(suite, out=tmp_path / name, plugins=[toy_proofs.Plugin()])
+
+    return of
+
+
+def test_a_floor_is_tested_like_any_figure(proving):
+    tight, loose = (proving(f"s{s}", toy_proofs.certified(slack=s)) for s in (1, 3))
+    found = harness.diff(tight, loose)
+    (drop,) = found.drops.itertuples()
+    reach = toys.boundary_distances(toys.linear(), toys.labelled()[0])
+    assert drop.figure == "t 0.01 proved" and found.exit_status == 1
+    assert drop.fallen_images == ((reach > 0.01) & (reach <= 0.03)).nonzero()[:, 0].tolist()
+    assert f"→ at least {toy_proofs.proved_share(0.03):.1%} (proved), at most" in found.text
+
+    plain = proving("plain", toys.suite(["fgsm"], eps=0.01))
+    gained, dropped = harness.diff(plain, tight), harness.diff(tight, plain)
+    assert gained.exit_status == dropped.exit_status == 0
+    assert (
+        "(no proof) → at least" in gained.text and "certificates.closed-form: added" in gained.text
+    )
+    assert "Not compared: m, t 0.01 proved" in dropped.text
+    skipped = harness.diff(tight, proving("skipped", toy_proofs.certified(model=toys.Through())))
+    assert skipped.exit_status == 1 and "No figure any more: m, t 0.01 proved" in skipped.text
+
+
+def test_statistical_floors_with_no_attack_are_compared_cautiously(proving):
+    tight, loose = (proving(f"s{s}", toy_proofs.certified({}, slack=s, alpha=0.01)) for s in (1, 3))
+    (drop,) = harness.diff(tight, loose).drops.itertuples()
+    assert drop.figure == "t 0.01 smoothed classifier (statistical, alpha 0.01)"
+    assert drop.difference == pytest.approx(drop.after - drop.before)
+    assert harness.diff(tight, tight).exit_status == 0
+
+
+def test_a_floor_shows_beside_a_run_of_format_1(proving):
+    models, eps = {"a": toys.linear(), "b": toys.linear(seed=1)}, [0.01, 0.02]
+    suite = toys.suite(["fgsm"], models, toys.labelled(12), eps, certificates=["closed-form"])
+    found = harness.diff(Path(__file__).with_name("stored_runs") / "format-1", proving("a", suite))
+    assert "a, t 0.01: 33.3% (no proof) → " in found.text and "Not compared: a" not in found.text
+
+
+def test_a_threat_that_asks_another_question_is_not_compared(proving):
+    threats = {
+        "t": {"norm": "linf", "eps": 0.02},
+        "api": {"norm": "linf", "eps": 0.02, "access": "labels", "queries": 5},
+        "pose": {"use": "tilt", "eps": 10},
+        "any": {"use": "union", "of": {"api": 0.02, "pose": 10}},
+    }
+    before = proving("a", toys.suite(["fgsm", "late", "corner"]) | {"threats": threats})
+
+    def compared(name, **changes):
+        entries = before.record["suite"]["threats"]
+        suite = before.record["suite"] | {"threats": entries | {name: entries[name] | changes}}
+        found = harness.diff(before, replace(before, record=before.record | {"suite": suite}))
+        return [each.split()[0].strip(",") for each in found.table["figure"]], found.text
+
+    assert compared("t")[0] == ["clean", "t", "api", "pose", "any"]
+    for changes, words in (({"queries": 9}, "5 → 9"), ({"access": "scores"}, "labels → scores")):
+        names, text = compared("api", **changes)
+        assert names == ["clean", "t", "pose"]
+        assert f"5 queries), since the threat changed: api.{next(iter(changes))}: {words}" in text
+    assert compared("pose", lift=1)[0] == ["clean", "t", "api"]

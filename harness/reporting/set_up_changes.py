@@ -1,0 +1,105 @@
+"""What changed between two runs, and which of their figures still mean the same."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import PureWindowsPath
+from typing import Any
+
+from harness.records.errors import InputError
+from harness.reporting.results import Results
+from harness.suite.privacy.folders import is_path
+
+# Keys of the suite that cannot change a figure.
+INCIDENTAL = ("name", "reports", "expect")
+
+
+def set_up_changes(old: Results, new: Results) -> list[str]:
+    return list(_changes(_set_up(old, new), _set_up(new, old)))
+
+
+def changed_threats(old: Results, new: Results) -> dict[str, str]:
+    """The threats of one name that ask another question in the later run, each with how."""
+    before, after = _suite_beside(old, new)["threats"], _suite_beside(new, old)["threats"]
+
+    def changes(name: str) -> Iterator[str]:
+        entries = [
+            {key: value for key, value in each[name].items() if key not in ("eps", "target")}
+            for each in (before, after)
+        ]
+        yield from _changes(entries[0], entries[1], f"{name}.")
+        targets = [_targets(run, name) for run in (old, new)]
+        if not all(targets):  # With no attacked figure a run lists no images.
+            targets = [each[name].get("target") for each in (before, after)]
+        if targets[0] != targets[1]:
+            yield f"{name} has other targets"
+        for member in old.record["threats"][name]["of"].keys() & after.keys():
+            yield from changes(member)
+
+    found = {name: "; ".join(sorted(changes(name))) for name in before if name in after}
+    return {name: how for name, how in found.items() if how}
+
+
+def _targets(run: Results, threat: str) -> Any:
+    targets = run.samples.loc[run.samples["threat"] == threat, "target"]
+    return targets[: run.record["data"]["samples"]].fillna(-1).tolist()
+
+
+def require_same_images(old: Results, new: Results) -> None:
+    if old.record["data"]["fingerprint"] == new.record["data"]["fingerprint"]:
+        return
+    causes = _changes(_choice_of_images(old, new), _choice_of_images(new, old))
+    why = "; ".join(causes) or "the data's files hold other pixels or labels"
+    raise InputError(f"the runs are over different images, so they cannot be paired: {why}")
+
+
+def _choice_of_images(run: Results, other: Results) -> dict[str, Any]:
+    suite = _suite_beside(run, other)
+    return {"seed": suite["seed"], "data": suite["data"]}
+
+
+def _set_up(run: Results, other: Results) -> dict[str, Any]:
+    suite = {key: each for key, each in _suite_beside(run, other).items() if key not in INCIDENTAL}
+    # Each format takes its fingerprints in its own way.
+    if run.record["format_version"] == other.record["format_version"]:
+        suite["models"] = {
+            name: entry | {"weights or code": run.record["models"][name]["fingerprint"][:8]}
+            for name, entry in suite["models"].items()
+        }
+    return {"certificates": {}} | suite | {key: run.record[key] for key in ("versions", "hardware")}
+
+
+def _suite_beside(run: Results, other: Results) -> Any:
+    """The run's suite, less what differs only because the other is of another release."""
+    at_default = set(run.record.get("at_default", ()))
+
+    def pruned(own: Any, theirs: Any, path: str) -> Any:
+        if isinstance(own, list) and isinstance(theirs, list) and len(own) == len(theirs):
+            return [pruned(each, theirs[at], f"{path}{at}.") for at, each in enumerate(own)]
+        if run.record["format_version"] == 1 and _is_absolute_form(own, theirs):
+            return theirs
+        if not (isinstance(own, Mapping) and isinstance(theirs, Mapping)):
+            return own
+        return {
+            key: pruned(each, theirs.get(key), f"{path}{key}.")
+            for key, each in own.items()
+            if key in theirs or f"{path}{key}" not in at_default
+        }
+
+    return pruned(run.record["suite"], other.record["suite"], "")
+
+
+def _is_absolute_form(absolute: Any, written: Any) -> bool:
+    """Format 1 made every path absolute, and does not say where the suite was."""
+    if not (isinstance(absolute, str) and isinstance(written, str) and is_path(absolute)):
+        return False
+    parts = tuple(part for part in PureWindowsPath(written).parts if part not in ("..", "~"))
+    return bool(parts) and PureWindowsPath(absolute).parts[-len(parts) :] == parts
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], path: str = "") -> Iterator[str]:
+    for key in {**old, **new}:
+        if key not in old or key not in new:
+            yield f"{path}{key}: {'added' if key in new else 'removed'}"
+        elif isinstance(old[key], Mapping) and isinstance(new[key], Mapping):
+            yield from _changes(old[key], new[key], f"{path}{key}.")
+        elif old[key] != new[key]:
+            yield f"{path}{key}: {old[key]} → {new[key]}"
