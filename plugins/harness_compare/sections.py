@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness import Results, Section, Table
-from harness.reporting import eps_text, measure_name
+from harness.reporting import measure_name, threat_terms
 
 MOST_CLASSES = 16
 
@@ -41,7 +41,7 @@ def comparisons(results: Results) -> Iterator[Section]:
     formats = {"points": ".1f"}
     tables = [
         Table(f"Each pair, {title}", own, formats, ("ahead", "behind"), **view)
-        for title, view, own in _views(rows, shown)
+        for title, view, own in _views(results, rows, shown)
     ]
     text = (
         "Every model sees the same images, so each pair is tested on the images where the two "
@@ -60,7 +60,7 @@ def transfer(results: Results) -> Iterator[Section]:
     own = own[own["attack"].isin(rows["attack"]) & own["model"].isin(rows["source"])]
     rows = pd.concat([rows, own.assign(source=own["model"])], ignore_index=True)
     models, tables = list(results.record["models"]), []
-    for title, view, each in _views(rows, rows):
+    for title, view, each in _views(results, rows, rows):
         rates = each.groupby(["source", "model"])["success_rate"].max()
         sources = [name for name in models if name in set(each["source"])]
         matrix = _matrix("made for", sources, rates.unstack().reindex(sources, columns=models))
@@ -70,7 +70,10 @@ def transfer(results: Results) -> Iterator[Section]:
         "model’s correct images that the best attack breaks. These successes count in the worst "
         "case. A column whose darkest cell is off the diagonal was attacked badly on its own."
     )
-    yield Section("Transfer", [text, *tables], order=30)
+    terms = threat_terms(results)
+    if any(terms[name].access != "gradients" for name in rows["threat"].unique()):
+        text += " They do not count under a threat that gives only scores or labels."
+    yield Section("Transfer", [text, *tables], order=30, follows_threat=True)
 
 
 def classes(results: Results) -> Iterator[Section]:
@@ -94,7 +97,7 @@ def classes(results: Results) -> Iterator[Section]:
     doubted = (
         headline[headline["doubted"]].groupby(["threat", "eps"])["model"].agg(", ".join).to_dict()
     )
-    for title, view, each in _views(rows, rows):
+    for title, view, each in _views(results, rows, rows):
         measure = measure_name(bool(threats[view["threat"]]["target"]))
         worst = _worst_classes(each[each["worst"]], measure)
         formats = dict.fromkeys((measure, "clean accuracy"), ".1%")
@@ -128,11 +131,12 @@ def _figures(results: Results, name: str) -> pd.DataFrame:
 
 
 def _views(
-    rows: pd.DataFrame, shown: pd.DataFrame
+    results: Results, rows: pd.DataFrame, shown: pd.DataFrame
 ) -> Iterator[tuple[str, dict[str, Any], pd.DataFrame]]:
     """`shown`, cut by the threat and budget that each of its lines has in `rows`."""
+    terms = threat_terms(results)
     for (threat, eps), each in shown.groupby([rows["threat"], rows["eps"]]):
-        yield f"{threat} at {eps_text(eps)}", {"threat": threat, "eps": eps}, each
+        yield terms[threat].at(eps), {"threat": threat, "eps": eps}, each
 
 
 def _matrix(heading: str, names: Any, shares: pd.DataFrame) -> pd.DataFrame:

@@ -20,7 +20,9 @@ def harness_reports() -> dict[str, str]:
 def harness_sections() -> dict[str, str]:
     return {
         "charts": "harness_reports.charts:charts",
+        "queries": "harness_reports.query_charts:query_charts",
         "attacks": "harness_reports.attack_table:attack_table",
+        "certificates": "harness_reports.certificate_table:certificate_table",
         "gallery": "harness_reports.gallery:gallery",
     }
 

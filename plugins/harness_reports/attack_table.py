@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from harness import Results, Section, Table
-from harness.reporting import WORST_CASE, eps_text, measure_name
+from harness.reporting import WORST_CASE, measure_name, threat_terms
 
 FORMATS = {
     **dict.fromkeys((measure_name(False), measure_name(True), "success"), ".1%"),
@@ -24,17 +24,18 @@ def attack_table(results: Results) -> Iterator[Section]:
         "correctly; ∞ means that half of them or more resisted. Forward and backward passes are "
         "counted per image."
     )
-    tables = []
+    tables, terms = [], threat_terms(results)
     for threat, own in rows.groupby("threat", sort=False):
         ran = own[own["status"] != "skipped"]
         for eps, shown in _columns(ran).groupby(ran["eps"]):
-            title = f"Each attack, {threat} at {eps_text(eps)}"
+            title = f"Each attack, {terms[threat].at(eps)}"
             tables.append(Table(title, shown, FORMATS, threat=threat, eps=eps))
         if len(skipped := own[own["status"] == "skipped"]):
             reasons = skipped.groupby(["attack", "reason"], sort=False)["model"]
             models = reasons.agg(lambda names: ", ".join(names.unique())).rename("models")
-            tables.append(Table(f"Skipped under {threat}", models.reset_index(), threat=threat))
-    yield Section("Attacks", [text, *tables], order=20)
+            title = f"Skipped under {threat}{terms[threat].aside}"
+            tables.append(Table(title, models.reset_index(), threat=threat))
+    yield Section("Attacks", [text, *tables], order=20, follows_threat=True)
 
 
 def _columns(rows: pd.DataFrame) -> pd.DataFrame:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from harness import Figure, Results, Section
-from harness.reporting import WORST_CASE, Trial, as_saved, eps_text, write_csv
+from harness.reporting import WORST_CASE, Trial, as_saved, threat_terms, write_csv
 from harness_reports.drawing import as_image, figure_bytes
-from harness_reports.gallery import kept_successes
+from harness_reports.gallery import kept_successes, parameters_of
 
 LONGEST_NAME = 100
 FACTS = ["index", "label", "prediction", "distance", "survives_8bit"]
@@ -45,6 +45,9 @@ def npz(results: Results, sections: list[Section], folder: Path) -> None:
             **{column: rows[column].to_numpy() for column in FACTS},
             **trial._replace(eps=rows["eps"].iloc[0])._asdict(),
         }
+        if len(parameters := parameters_of(results, trial)):
+            arrays["parameters"] = parameters.reindex(rows["index"]).to_numpy()
+            arrays["parameter_names"] = parameters.columns.to_numpy(str)
         np.savez_compressed(folder / "npz" / f"{name}.npz", **arrays)
 
 
@@ -70,12 +73,23 @@ def _successes(
     results: Results, most: int | None = None
 ) -> Iterator[tuple[str, Trial, pd.DataFrame, NDArray[Any]]]:
     """A minimal attack's successes are those within the threat's largest budget."""
-    broken, trials = kept_successes(results), results.trials
-    for place, rows in broken[broken["attack"] != WORST_CASE].groupby("trial"):
+    broken, trials, terms = kept_successes(results), results.trials, threat_terms(results)
+    found = pd.concat([broken[broken["attack"] != WORST_CASE], _counterexamples(results, broken)])
+    for place, rows in found.groupby("trial"):
         trial, rows = trials[place], rows[rows["eps"] == rows["eps"].max()][:most]
-        budget = "" if trial.eps is None else eps_text(trial.eps)
+        budget = "" if trial.eps is None else terms[trial.threat].budget(trial.eps)
         name = _file_name(place, " ".join([*trial[:3], budget]))
         yield name, trial, rows, results.adversarial_images(trial)[rows["position"]]
+
+
+def _counterexamples(results: Results, broken: pd.DataFrame) -> pd.DataFrame:
+    """The images that a certificate alone broke, for which the worst case's row speaks."""
+    trials = results.trials
+    places = [at for at, each in enumerate(trials) if each.attack not in results.record["attacks"]]
+    alone = broken if places else broken[:0]
+    # An attack's row comes before the worst case's, a budget before a larger one, and a union last.
+    alone = alone.drop_duplicates(["model", "threat", "position"])
+    return alone[alone["trial"].isin(places)].drop_duplicates(["trial", "position"])
 
 
 def _file_name(number: int, title: str) -> str:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from harness import Results, Section
-from harness.reporting import Expectation, eps_text, measure_name, percent
+from harness.reporting import Expectation, Score, measure_name, threat_terms
 
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -41,27 +41,44 @@ def junit(results: Results, sections: list[Section], folder: Path) -> None:
 
 def _cases(results: Results) -> Iterator[Case]:
     """They fail exactly when the run's exit status is not 0."""
+    terms = threat_terms(results)
+    rows = {(row.model, row.threat, row.eps): row for row in results.headline.itertuples()}
     for entry in results.record["suite"]["expect"]:
         each = Expectation.model_validate(entry)
-        name = f"{each.model}, {each.threat} {eps_text(each.eps)}, {each.attack}"
-        misses = "; ".join(each.misses(results.summary))
-        is_targeted = results.summary.loc[
-            results.summary["threat"] == each.threat, "targeted"
-        ].any()
-        met = (
-            f"met: {measure_name(True)}" if is_targeted and each.robust_accuracy_at_least else "met"
+        name = f"{each.model}, {terms[each.threat].label(each.eps)}, {each.attack}"
+        misses, row = (
+            "; ".join(each.misses(results.summary)),
+            rows[each.model, each.threat, each.eps],
         )
+        met = "met"
+        if each.certified_accuracy_at_least is not None:
+            met += f": {measure_name(row.targeted)} {Score.of(row).bounds}"
+        elif row.targeted and each.robust_accuracy_at_least:
+            met += f": {measure_name(True)}"
         yield Case("expect", name, "failure" if misses else "system-out", misses or met)
-    for row in results.headline.itertuples():
-        outcome = {"ok": "system-out", "failed": "error", "skipped": "skipped"}[row.status]
-        text = row.reason or f"{measure_name(row.targeted)} {percent(row.robust_accuracy)}"
-        if row.doubted:
-            text += f", doubted: {row.doubts}"
-        elif row.status == "ok" and not row.strong:
-            text += ", with no strong attack"
-        yield Case(row.model, f"{row.threat} {eps_text(row.eps)}", outcome, text)
+    for row in rows.values():
+        yield Case(row.model, terms[row.threat].label(row.eps), *_of_figure(row))
+    if (checks := results.tables.get("certificates")) is not None:
+        for row in checks[checks["status"] != "ok"].itertuples():
+            name = f"{terms[row.threat].label(row.eps)}, {row.certificate}"
+            yield Case(
+                row.model, name, "skipped" if row.status == "skipped" else "error", row.reason
+            )
     failures = "\n".join(results.record["failures"])
     yield Case("run", "every unit finished", "error" if failures else "system-out", failures)
+
+
+def _of_figure(row: Any) -> tuple[str, str]:
+    score = Score.of(row)
+    skipped = "system-out" if score.proved else "skipped"
+    outcome = {"ok": "system-out", "failed": "error", "skipped": skipped}[row.status]
+    figure = f"{measure_name(row.targeted)} {score.bounds}" * (row.status == "ok" or score.proved)
+    text = "; ".join(filter(None, (row.reason, figure)))
+    if row.doubted:
+        text += f", doubted: {row.doubts}"
+    elif row.status == "ok" and not row.strong:
+        text += ", with no strong attack"
+    return outcome, text
 
 
 def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:

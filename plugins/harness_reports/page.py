@@ -16,10 +16,10 @@ from markupsafe import Markup, escape
 from ruamel.yaml import YAML
 
 from harness import Results, Section, Table
-from harness.reporting import Block, eps_text
+from harness.reporting import Block, percent
 from harness_reports.cells import numeric_columns, text_rows
-from harness_reports.charts import looks
 from harness_reports.drawing import figure_bytes, thumbnail
+from harness_reports.plot import looks
 from harness_reports.sketch import FONT_SIZE, Point, Sketch
 from harness_reports.views import View, opening, views
 
@@ -38,8 +38,11 @@ def html(results: Results, sections: list[Section], folder: Path) -> None:
         lstrip_blocks=True,
     )
     environment.globals |= {"switches": switches, "looks": looks(results), "font_size": FONT_SIZE}
+    # Where all threats are searched alike, a finding bears on them all.
+    families = {each["family"] for each in results.record["threats"].values()}
+    environment.globals["several_families"] = len(families) > 1
     environment.filters |= {
-        "eps": eps_text,
+        "percent": percent,
         "kind": lambda block: type(block).__name__,
         "numeric_columns": numeric_columns,
         "points": _points,
@@ -87,6 +90,14 @@ class _Switches:
         if places := [str(self.models[each]) for each in models if each in self.models]:
             text += f' data-models="{" ".join(places)}"'
         return Markup(text)
+
+    def of_section(self, section: Section) -> Markup:
+        named = {block.threat for block in section.blocks if not isinstance(block, str)}
+        if not section.follows_threat or None in named:
+            return Markup()
+        places = [str(place) for place, threat in enumerate(self._budgets) if threat in named]
+        hidden = " hidden" * (self.first_threat not in named)
+        return Markup(f' data-threat="{" ".join(places)}"{hidden}')
 
     def rows(self, table: Table) -> Markup:
         """Written here and not in the template, which takes five times as long over many cells."""

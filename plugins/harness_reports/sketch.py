@@ -47,9 +47,9 @@ class Look:
     def dashes(self) -> tuple[int, ...]:
         return DASHES[self.place // len(COLOURS) % len(DASHES)]
 
-    def marker(self, x: float = 0, y: float = 0) -> list[Point]:
+    def marker(self, x: float = 0, y: float = 0, scale: float = 1) -> list[Point]:
         corners, turn, inner = MARKERS[self.place % len(MARKERS)]
-        radius = 3.6 + 4 / corners + 3 * (1 - inner)
+        radius = scale * (3.6 + 4 / corners + 3 * (1 - inner))
         polar = [
             (radius * (inner if each % 2 else 1), math.radians(turn + 360 * each / corners))
             for each in range(corners)

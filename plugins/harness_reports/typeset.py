@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pandas as pd
 from pydantic import PositiveInt
 
 from harness import Results, Section, Table
-from harness.reporting import Board, leaderboards
+from harness.reporting import Board, Score, leaderboards, percent
 from harness_reports.cells import numeric_columns, text_rows
 
 LATEX_SPELLINGS = {
@@ -18,7 +18,7 @@ LATEX_SPELLINGS = {
     **{sign: f"{{{sign}}}" for sign in "[]*-`'"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
-    "†": r"\dag{}",
+    **{"†": r"\dag{}", "°": r"$^\circ$", "…": r"\ldots{}"},
     **{"∞": r"$\infty$", "×": r"$\times$", "−": "$-$", "–": "--", "’": "'", "\n": " ", "\r": " "},
 }
 
@@ -59,32 +59,54 @@ def _tables(results: Results, sections: list[Section], budgets: int) -> list[Tab
 
 def _board_table(board: Board, count: int) -> Table:
     """Cautions go in the caption, to keep the table as narrow as a page."""
-    budgets = board.budgets if board.attacked else []
+    clean = ["clean", *["rejected"] * board.rejects]
+    # With proofs, each budget has a column for either end.
+    ends = ["\nproved", *["\nattacked"] * board.attacked] if board.proved else [""] * board.attacked
     lines, cautions = [], defaultdict(list)
     for each in board.rows:
-        scores = [f"{s.text} ({s.interval})".removesuffix(" ()") + s.mark for s in each.scores]
-        figures = [text.replace("%", "") for text in scores[: len(budgets)]]
-        lines.append([each.model + " †" * bool(each.cautions), 100 * each.clean_accuracy, *figures])
+        shares = [100 * each.clean_accuracy, 100 * each.clean_rejected][: len(clean)]
+        figures = [text.replace("%", "") for s in each.columns for text in _cells(board, s)]
+        lines.append([each.model + " †" * bool(each.cautions), *shares, *figures])
         for code in each.cautions:
             cautions[code].append(each.model)
-    rows = pd.DataFrame(lines, columns=["model", "clean", *(f"eps {eps}" for eps in budgets)])
-    title = f"{board.title}. In %, with 95% intervals on {count:,} images."
-    notes = [f" † {code}: {', '.join(models)}." for code, models in cautions.items()]
-    return Table(title + "".join(notes), rows, {"clean": ".1f"})
+    headings = [heading + end for heading in board.headings for end in ends]
+    rows = pd.DataFrame(lines, columns=["model", *clean, *headings])
+    notes = [f"† {code}: {', '.join(models)}." for code, models in cautions.items()]
+    title = " ".join([*filter(None, _caption(board, count)), *notes])
+    return Table(title, rows, dict.fromkeys(clean, ".1f"))
+
+
+def _cells(board: Board, score: Score) -> Iterator[str]:
+    if board.proved:
+        yield percent(score.floor) + score.floor_mark
+    if board.attacked:
+        yield f"{score.text} ({score.interval})".removesuffix(" ()") + score.mark
+
+
+def _caption(board: Board, count: int) -> Iterator[str]:
+    yield f"{board.title}."
+    if not board.proved:
+        yield f"In %, with 95% intervals on {count:,} images."
+    elif board.attacked:
+        yield f"In % of {count:,} images: at least the proved figure, and at most the attacked one,"
+        yield "whose 95% sampling interval is in brackets."
+    else:
+        yield f"In % of {count:,} images: at least the proved figure."
+    yield board.statistical_note
+    yield from (f"No proof: {why}." for why in board.unproved)
 
 
 def _write(path: Path, parts: list[str]) -> None:
     path.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
-def _lines(table: Table, escaped: Callable[[str], str], between: str) -> list[str]:
-    """The headings, then each row."""
-    rows = [list(map(str, table.rows.columns)), *(texts for _, texts in text_rows(table))]
-    return [between.join(map(escaped, texts)) for texts in rows]
+def _body(table: Table, escaped: Callable[[str], str], between: str) -> list[str]:
+    return [between.join(map(escaped, texts)) for _, texts in text_rows(table)]
 
 
 def _latex_table(table: Table) -> str:
-    head, *body = (rf"{line} \\" for line in _lines(table, _latex_text, " & "))
+    headings = " & ".join(_latex_heading(str(name)) for name in table.rows.columns)
+    head, *body = (rf"{line} \\" for line in (headings, *_body(table, _latex_text, " & ")))
     columns = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
     return "\n".join(
         [
@@ -98,12 +120,18 @@ def _latex_table(table: Table) -> str:
     )
 
 
+def _latex_heading(text: str) -> str:
+    lines = r"\\".join(map(_latex_text, text.split("\n")))
+    return rf"\shortstack[l]{{{lines}}}" if "\n" in text else lines
+
+
 def _latex_text(text: str) -> str:
     return re.sub(r"(?<=\w)\{-\}(?=\w)", "-", text.translate(str.maketrans(LATEX_SPELLINGS)))
 
 
 def _markdown_table(table: Table) -> str:
-    head, *body = _lines(table, _markdown_text, " | ")
+    head = " | ".join(_markdown_text(str(name)) for name in table.rows.columns)
+    body = _body(table, _markdown_text, " | ")
     rule = " | ".join("--:" if numeric else ":--" for numeric in numeric_columns(table))
     rows = "\n".join(f"| {line} |" for line in (head, rule, *body))
     return f"Table: {_markdown_text(table.title)}\n\n{rows}"

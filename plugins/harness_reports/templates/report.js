@@ -10,7 +10,7 @@ function showChosen() {
   for (const element of switched) {
     const needs = element.dataset;
     const shown =
-      (needs.threat ?? threat) === threat &&
+      (needs.threat ?? threat).split(" ").includes(threat) &&
       (needs.eps ?? eps) === eps &&
       (needs.models?.split(" ") ?? []).every((model) => models.has(model));
     element.toggleAttribute("hidden", !shown);

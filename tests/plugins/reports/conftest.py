@@ -5,6 +5,7 @@ import pytest
 from hostile import CLASS_NAMES, MASKED, NOISY, PLAIN, THREAT
 
 import harness
+import toy_proofs
 import toys
 
 
@@ -37,6 +38,44 @@ def rich(tmp_path_factory):
     }
     out = tmp_path_factory.mktemp("rich")
     return harness.run(suite, out=out, progress=False, plugins=toys.plugin(brittle=brittle))
+
+
+def _with_exports(suite, folder, *more):
+    suite["reports"] = ["markdown", "latex", "junit", *more]
+    return harness.run(suite, out=folder, progress=False, plugins=[toy_proofs.Plugin()])
+
+
+@pytest.fixture(scope="session")
+def wide(tmp_path_factory):
+    """Loose floors, a skipped certificate, a query limit, a transformation and a union."""
+    models = {"plain": toys.linear(), "nudged": toy_proofs.nudged(), "wrapped": toys.Through()}
+    attacks = {"pgd": {"steps": 5}, "corner": {}, "late": {}, "later": {"use": "late", "wait": 9}}
+    suite = toy_proofs.certified(attacks, models, slack=1.5)
+    suite["threats"] = {
+        "linf": {"norm": "linf", "eps": [0.005, 0.01]},
+        "api": {"norm": "linf", "eps": 0.02, "access": "labels", "queries": 40},
+        "pose": {"use": "tilt", "eps": [10 / 3, 10]},
+        "l2": {"norm": "l2", "eps": 0.05},
+        "any": {"use": "union", "of": {"linf": 0.01, "l2": 0.05}},
+        "all": {"use": "union", "of": {"api": 0.02, "pose": 10}},
+    }
+    gate = {"model": "plain", "threat": "linf", "eps": 0.01}
+    suite["expect"] = [gate | {"certified_accuracy_at_least": share} for share in (0.1, 0.9)]
+    return _with_exports(suite, tmp_path_factory.mktemp("wide"), "npz")
+
+
+@pytest.fixture(scope="session")
+def exact(tmp_path_factory):
+    """A feeble attack, and a certificate that proves or breaks every image."""
+    suite = toy_proofs.certified({"pgd": {"steps": 1, "step_size": 0.004}}, refutes=True)
+    return _with_exports(suite, tmp_path_factory.mktemp("exact"), "npz", "png")
+
+
+@pytest.fixture(scope="session")
+def unattacked(tmp_path_factory):
+    """A statistical floor, and no attack."""
+    suite = toy_proofs.certified({}, alpha=0.001)
+    return _with_exports(suite, tmp_path_factory.mktemp("unattacked"))
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ from hostile import CLASS_NAMES, MASKED, NOISY, PLAIN, THREAT
 
 import harness
 import toys
+from toy_proofs import proved_share
 
 
 def choose(page, text):
@@ -188,3 +190,50 @@ def test_ten_models_by_ten_attacks_stay_under_5_mb_and_need_no_matplotlib(run):
     )
     subprocess.run([sys.executable, "-c", code, results.folder], check=True)
     assert (results.folder / "report.html").stat().st_size < 5e6
+
+
+def cells(page):
+    """The leaderboard, by model and heading."""
+    _, *headings = page.locator(".board:visible th button").all_inner_texts()
+    columns = {name: column(page, number) for number, name in enumerate(headings, 2)}
+    names = page.locator(".board:visible .name b").all_inner_texts()
+    return {name: {key: each[at] for key, each in columns.items()} for at, name in enumerate(names)}
+
+
+def test_floors_access_and_unions_are_on_the_first_screen(visit, wide):
+    page = visit(wide, width=360)
+    choose(page, "0.005")
+    floor, row = f"{proved_share(1.5 * 0.005):.1%}", toys.row(wide, model="plain", eps=0.005)
+    bounds = f"plain: at least {floor} (proved), at most {row.robust_accuracy:.1%} (attacked)"
+    assert page.locator(".bounds:visible").inner_text() == bounds
+    assert cells(page)["plain"]["at least (proved)"] == floor
+    assert cells(page)["wrapped"]["at least (proved)"] == "–"
+    assert "skipped for wrapped: it has no rule" in page.locator(".trust:visible").inner_text()
+
+    choose(page, "api")
+    titles = page.locator(".answer:visible h2, .block:visible h3").all_inner_texts()
+    assert [each for each in titles if "labels only, 40 queries" not in each] == [
+        "Clean accuracy by class"
+    ]
+    assert page.get_by_role("link", name="Queries").is_visible()
+
+    choose(page, "pose")
+    choose(page, "3.33333°")
+    assert "tilt angle 3.33333°" in page.locator(".kicker:visible").inner_text()
+    captions = page.locator("figcaption:visible").all_inner_texts()
+    assert "corner, 10°: left\u00a010, top\u00a03" in captions
+
+    choose(page, "all")
+    shown = cells(page)["wrapped"]
+    for heading, threat in {"api 0.02": "api", "union: at most (attacked)": "all"}.items():
+        assert (
+            shown[heading]
+            == f"{toys.row(wide, model='wrapped', threat=threat).robust_accuracy:.1%}"
+        )
+    assert page.locator("nav a:visible").all_inner_texts() == [
+        *("Findings", "Robustness and its price", "Are the differences real?"),
+        *("Classes", "Repeat this run"),
+    ]
+    text = page.locator("body").inner_text()
+    assert "against budget" not in text and not re.search(r"(eps|at|all) 1\b(?![.%])", text)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
