@@ -111,11 +111,11 @@ class _Run:
         score = Score.of(row)
         if score.proved:
             self.figures.setdefault((row.model, CLEAN), _Figure(None, row.clean_accuracy, None))
-        for kind in ("proved", "smoothed"):
-            key = row.model, f"{name} {kind}"
-            if score.proved and score.statistical == (kind == "smoothed"):
+        for is_statistical, kind in enumerate((" proved", ", the smoothed classifier's floor")):
+            key = row.model, name + kind
+            if score.proved and score.statistical == is_statistical:
                 proved = None if images is None else images["certified"].astype(float)
-                basis = f" classifier (statistical, alpha {score.alpha:.3g})" * score.statistical
+                basis = f" (statistical, alpha {score.alpha:.3g})" * score.statistical
                 self.figures[key] = _Figure(row.threat, score.floor, proved, basis=basis)
             elif not score.proved and "certificates" in self.results.tables:
                 self.missing[key] = "no certificate gave a floor: see certificates.csv"
@@ -141,7 +141,11 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
         for key, each in old.figures.items()
         if key in new.figures and each.threat not in changed
     ]
-    lost = [f"{', '.join(key)}: {why}" for key, why in new.missing.items() if key in old.figures]
+    lost = [
+        f"{', '.join(key)}{old.figures[key].basis}: {why}"
+        for key, why in new.missing.items()
+        if key in old.figures
+    ]
     doubted = [
         f"{', '.join(key)}: {each.doubts}"
         for key, each in new.figures.items()
@@ -217,7 +221,8 @@ def _floors(old: _Run, new: _Run, changed: Mapping[str, str]) -> list[str]:
             scores = Score.of(old.rows[key]), Score.of(row)
             if any(each.proved for each in scores):
                 ends = [s.bounds + s.mark + " (no proof)" * (not s.proved) for s in scores]
-                lines.append(f"{', '.join(key)}: {' → '.join(ends)}")
+                change = f"{ends[0]}, as before" if ends[0] == ends[1] else " → ".join(ends)
+                lines.append(f"{', '.join(key)}: {change}")
     return lines
 
 

@@ -183,7 +183,7 @@ class Board:
         models, alphas = (dict.fromkeys(each) for each in zip(*found, strict=True))
         alpha = " to ".join(dict.fromkeys(f"{pick(alphas):.3g}" for pick in (min, max)))
         return (
-            f"The floor of {', '.join(models)} is statistical: each image’s proof is wrong with a "
+            f"For {', '.join(models)} the floor is statistical: each image’s proof is wrong with a "
             f"chance of at most alpha {alpha}. It is the smoothed classifier’s, and may lie a "
             "little above the attacked figure of its finite vote."
         )
@@ -211,9 +211,9 @@ def threat_terms(results: Results) -> dict[str, ThreatTerms]:
 
 
 def _numeric_options(entry: Any) -> Iterator[tuple[str, float]]:
-    """Other options may be long or private, and the report has the whole suite."""
+    """Those that are not 0. Others may be long or private, and the report has the whole suite."""
     for name, value in entry.items() if isinstance(entry, dict) else ():
-        if type(value) in (int, float) and name not in ("eps", "queries"):
+        if type(value) in (int, float) and value and name not in ("eps", "queries"):
             yield name, value
 
 

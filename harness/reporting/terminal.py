@@ -48,14 +48,13 @@ def show_results(results: Results) -> None:
 
 
 def _table(board: Board) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=board.proved
+    )
     table.add_column("model", overflow="fold")
-    clean = ["clean", *["rejected"] * board.rejects]
     budgets = board.headings if board.attacked or board.proved else []
-    for heading in (*clean, *[""] * board.proved, *budgets):
-        # A floor lines up with the figure beneath it, and not with that figure's interval.
-        is_left = board.proved and heading not in clean
-        table.add_column(heading, justify="left" if is_left else "right", overflow="fold")
+    for heading in ("clean", *["rejected"] * board.rejects, *[""] * board.proved, *budgets):
+        table.add_column(heading, justify="right", overflow="fold")
     table.add_column("caution", style="red", overflow="fold")
     for each in board.rows:
         start = [each.model, each.clean, *[percent(each.clean_rejected)] * board.rejects]
@@ -67,17 +66,15 @@ def _table(board: Board) -> Table:
 
 
 def _figures(board: Board, row: BoardRow) -> Iterator[list[Text]]:
-    """A line of floors and a line of attacked figures, where the board has them."""
-    width = len(percent(1)) * board.proved
-    if board.proved and (any(s.proved for s in row.columns) or not board.attacked):
-        floors = [Text(percent(s.floor).rjust(width) + s.floor_mark) for s in row.columns]
-        yield [Text("proved"), *floors]
-    if board.attacked:
-        cells = [
-            Text.assemble(s.text.rjust(width), " ", (s.interval, "dim"), (s.mark, "red"))
-            for s in row.columns
-        ]
-        yield [Text("attacked")] * board.proved + cells
+    """With floors each kind of figure has its own line, so that none is taken for another."""
+    scores = row.columns
+    if board.proved and (any(s.proved for s in scores) or not board.attacked):
+        yield [Text("proved"), *(Text(percent(s.floor) + s.floor_mark) for s in scores)]
+    if board.proved and board.attacked:
+        yield [Text("attacked"), *(Text.assemble(s.text, (s.mark, "red")) for s in scores)]
+        yield [Text(each, "dim") for each in ("sampling", *(s.interval for s in scores))]
+    elif board.attacked:
+        yield [Text.assemble(s.text, " ", (s.interval, "dim"), (s.mark, "red")) for s in scores]
 
 
 def _notes(board: Board) -> Iterator[str]:
@@ -87,7 +84,7 @@ def _notes(board: Board) -> Iterator[str]:
         row, score = min(proved, key=lambda each: not each[1].floor)
         yield f"{row.model}, {board.terms.label(score.eps)}: {score.bounds}{score.mark}."
     if board.proved and board.attacked:
-        yield "The range beside an attacked figure is its 95% sampling interval."
+        yield "Beneath each attacked figure is its 95% sampling interval."
     if board.statistical_note:
         yield board.statistical_note
     yield from (f"No proof: {each}" for each in board.unproved)

@@ -118,7 +118,7 @@ def test_a_floor_is_tested_like_any_figure(proving):
 def test_statistical_floors_with_no_attack_are_compared_cautiously(proving):
     tight, loose = (proving(f"s{s}", toy_proofs.certified({}, slack=s, alpha=0.01)) for s in (1, 3))
     (drop,) = harness.diff(tight, loose).drops.itertuples()
-    assert drop.figure == "t 0.01 smoothed classifier (statistical, alpha 0.01)"
+    assert drop.figure == "t 0.01, the smoothed classifier's floor (statistical, alpha 0.01)"
     assert drop.difference == pytest.approx(drop.after - drop.before)
     assert harness.diff(tight, tight).exit_status == 0
 
