@@ -55,11 +55,14 @@ def _table(board: Board) -> Table:
     budgets = board.headings if board.attacked or board.proved else []
     for heading in ("clean", *["rejected"] * board.rejects, *[""] * board.proved, *budgets):
         table.add_column(heading, justify="right", overflow="fold")
-    table.add_column("caution", style="red", overflow="fold")
+    # Floors take width, so that an empty column gives way.
+    is_cautioned = not board.proved or any(each.cautions for each in board.rows)
+    if is_cautioned:
+        table.add_column("caution", style="red", overflow="fold")
     for each in board.rows:
         start = [each.model, each.clean, *[percent(each.clean_rejected)] * board.rejects]
         first, *more = list(_figures(board, each)) or [[]]
-        table.add_row(*start, *first, ", ".join(each.cautions))
+        table.add_row(*start, *first, *[", ".join(each.cautions)] * is_cautioned)
         for line in more:
             table.add_row(*[""] * len(start), *line)
     return table
