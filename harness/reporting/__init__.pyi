@@ -8,6 +8,7 @@ from harness.records.notes import SearchNotes as SearchNotes
 from harness.records.outcomes import Arrays as Arrays
 from harness.records.schemas import WORST_CASE as WORST_CASE
 from harness.records.schemas import Trial as Trial
+from harness.records.wording import ThreatTerms as ThreatTerms
 from harness.records.wording import eps_text as eps_text
 from harness.records.wording import measure_name as measure_name
 from harness.records.wording import percent as percent
@@ -15,6 +16,7 @@ from harness.reporting.leaderboard import Board as Board
 from harness.reporting.leaderboard import BoardRow as BoardRow
 from harness.reporting.leaderboard import Score as Score
 from harness.reporting.leaderboard import leaderboards as leaderboards
+from harness.reporting.leaderboard import threat_terms as threat_terms
 from harness.reporting.sections import Block as Block
 from harness.reporting.writing import write_csv as write_csv
 from harness.suite.expectations import Expectation as Expectation

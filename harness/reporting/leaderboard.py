@@ -272,7 +272,9 @@ def _unproved(certificates: pd.DataFrame | None, threats: list[str]) -> Iterator
 
 
 def _row(row: Any, scores: list[Score], members: list[Score], cautions: list[str]) -> BoardRow:
-    if any(score.status == "ok" and not score.strong for score in members + scores):
+    if any(
+        score.status == "ok" and not (score.strong or score.exact) for score in members + scores
+    ):
         cautions.append(NO_STRONG_ATTACK)
     codes = list(dict.fromkeys(cautions))
     return BoardRow(row.model, row.clean_accuracy, scores, codes, row.clean_rejected, members)

@@ -15,7 +15,7 @@ from harness.records.notes import SearchNotes
 from harness.records.outcomes import Arrays
 from harness.records.schemas import COSTS, WORST_CASE, Trial
 from harness.search.traits import attack_traits
-from harness.tables.proofs import Check, Floor, checked, floor_under, shared_floor
+from harness.tables.proofs import CONTRADICTED, Check, Floor, checked, floor_under, shared_floor
 from harness.tables.scoring import psnr, score_attack, worst_of
 from harness.threats.threat import Threat
 from harness.threats.union import Union
@@ -62,7 +62,12 @@ class Sheet:
             cells = dict(self._rising(name))
             for eps, cell in cells.items():
                 # What is proved at one budget is proved at every smaller one.
-                checks = [each for at, other in cells.items() if at >= eps for each in other.checks]
+                checks = [
+                    each
+                    for at, other in cells.items()
+                    for each in other.checks
+                    if at >= eps or each.status == CONTRADICTED
+                ]
                 self.cells[name, eps] = replace(cell, floor=floor_under(checks))
         for name, union in self._suite.unions.items():
             self.cells[name, union.eps[0]] = self._united(union)

@@ -66,6 +66,9 @@ def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
                     if eps >= threat.allows_any_image(experiment.data.shape)
                 ],
                 "family": threat.family,
+                "eps_name": threat.eps_name,
+                "units": dict(threat.units),
+                "changes_at_eps_0": threat.allows_a_change(0),
                 "of": suite.unions[name].of if name in suite.unions else {},
             }
             for name, threat in suite.threats.items()

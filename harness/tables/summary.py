@@ -105,7 +105,9 @@ def _parameters(plan: Plan, ledger: Ledger) -> Iterator[pd.DataFrame]:
             found = pd.DataFrame(judged["parameters"], columns=list(threat.limits(0)))
             place = pd.DataFrame(trial._asdict() | {"index": sample.test.rows[sample.indices]})
             broken = (judged["picking"] < 0.5) & judged["parameters"].any(1)
-            yield place.join(found, rsuffix="_parameter")[broken]
+            yield pd.concat([place, found.rename(columns={n: f"{n}_" for n in place})], axis=1)[
+                broken
+            ]
 
 
 def _samples_table(blocks: list[Line], count: int) -> pd.DataFrame:

@@ -13,14 +13,19 @@ from harness.records.wording import measure_name
 Trust = tuple[bool, list[str]]
 
 
+def is_exact(row: Any) -> bool:
+    """Whether a proof meets a row's figure. A statistical one is about another classifier."""
+    return bool(row.certified_alpha == 0 and row.certified_accuracy >= row.robust_accuracy)
+
+
 def with_trust(
     summary: pd.DataFrame, findings: pd.DataFrame, threats: Mapping[str, Any]
 ) -> pd.DataFrame:
     """Adds `doubted`, its `doubts` and each row's `measure`, and withdraws unearned `strong`.
 
     A serious finding about a model doubts all its figures. One about an attack doubts that
-    attack's, and the worst case too unless a strong attack overcame it, or nothing is left. One
-    that names a threat reaches only that threat's family. `threats` is that entry of run.json.
+    attack's, and the worst case too unless a strong attack overcame it, or none could do
+    better. One that names a threat reaches only that threat's family. `threats` is as in run.json.
     """
     against: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for each in findings[findings["severity"] == "serious"].itertuples():
@@ -46,7 +51,8 @@ def with_trust(
             own += [code for _, codes in attacks[place] for code in codes if not is_strong]
         elif row.status == "ok":
             attacks[place].append((is_strong, own))
-        codes = [*codes_against(row, ""), *(own if row.robust_accuracy else ())]
+        could_be_lower = row.robust_accuracy and not is_exact(row)
+        codes = [*codes_against(row, ""), *(own if could_be_lower else ())]
         worst_cases[place] = is_strong, codes
         strong.append(bool(is_strong))
         doubts.append(", ".join(dict.fromkeys(codes)) if row.status == "ok" else "")

@@ -1,7 +1,7 @@
 """A threat answers for the allowed change: how large one is, and the nearest that is allowed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -26,6 +26,9 @@ class Threat(Options):
     """Subclass it with a `name`, `distance` and `nearest`. Further fields are its options."""
 
     name: ClassVar[str]
+    # For reports: what `eps` measures, and what follows the number of `eps` or of an option.
+    eps_name: ClassVar[str] = "eps"
+    units: ClassVar[Mapping[str, str]] = {}
 
     eps: Budgets
     target: Literal["random", "next"] | None = None

@@ -31,7 +31,7 @@ class Check(NamedTuple):
 
 def headline(verdict: Verdict) -> str:
     (best, score), others = verdict.leader, verdict.judged[1:]
-    bound = "" if score.strong or not score.value else "at most "
+    bound = "" if score.strong or score.exact or not score.value else "at most "
     return HEADLINES[verdict.outcome].format(
         best=best.model,
         figure=score.bounds if score.proved else f"{bound}{score.text} {verdict.board.measure}",
@@ -118,7 +118,7 @@ def _strength(verdict: Verdict) -> Iterator[Check]:
     judged = verdict.judged
     if doubted := [each.model for each, score in judged if score.doubts]:
         yield Check("bad", "Doubted:", f"the figure for {_listed(doubted)}.")
-    if weak := [each.model for each, score in judged if not score.strong]:
+    if weak := [each.model for each, score in judged if not (score.strong or score.exact)]:
         whose = "These figures" if len(weak) == len(judged) else f"Those of {_listed(weak)}"
         yield Check("doubt", "No strong attack contributed.", f"{whose} may be far too high.")
     elif inexact := sum(not score.exact for _, score in judged):
