@@ -19,7 +19,7 @@ from harness.models.batches import in_batches
 from harness.models.classifier import Classifier
 from harness.models.devices import wait_for
 from harness.models.eval_mode import weights_restored
-from harness.records.errors import Rejected
+from harness.records.errors import Rejected, Skip
 from harness.records.outcomes import Arrays, Outcome, Record
 from harness.search.access import Endpoint
 from harness.search.certificates import Proof
@@ -125,7 +125,11 @@ class Attempt:
         return found if self.kind == "scalable" else lambda _: found
 
     def _proved(self, task: Task, rows: Tensor) -> Part:
-        proof = self.attack(task[rows])
+        try:
+            proof = self.attack(task[rows])
+        except Skip as skip:
+            task.notes["skipped"] = str(skip)
+            proof = Proof(torch.zeros_like(rows, dtype=torch.bool))
         if not isinstance(proof, Proof):
             raise Rejected(f"expected a Proof, found {type(proof).__name__}")
         if proof.proved.dtype != torch.bool or proof.proved.shape != rows.shape:

@@ -26,5 +26,6 @@ def certificate(**traits: Any) -> Callable[[Function], Function]:
     """Declares a certificate's `norms`, `goals`, `check`, `requires`, `counts` and `passes`.
 
     They mean what they do for an attack. A certificate sees the whole model under any access.
+    One that raises `Skip` as it runs gives no figure at that budget.
     """
     return attack(**traits, kind="budgeted", gradient=False, strong=False)

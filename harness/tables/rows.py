@@ -124,10 +124,14 @@ class Sheet:
             return Check(row.attack, row.status, row.reason)
         units = self._plan.attacks[Trial(self.model, threat, row.attack, eps)]
         notes = [self._ledger.record_of(unit).facts["notes"] for unit in units]
+        if reasons := [each["skipped"] for each in notes if "skipped" in each]:
+            return Check(row.attack, "skipped", reasons[0])
         claim = Floor(
             self._ledger.joined(units)["certified"], max(each.get("alpha", 0) for each in notes)
         )
         robust = np.minimum(row.scores["robust"], (worst.scores or row.scores)["robust"])
+        if self._suite.threats[threat].targeted:
+            robust = np.sqrt(robust)  # It is a product of two shares of draws, each with its luck.
         sample = self._plan.experiment.sample
         check = checked(row.attack, claim, robust, sample.test.rows[sample.indices])
         return replace(check, cost=row.cost, broken=int(row.scores["success"].sum()))

@@ -55,6 +55,19 @@ def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch):
     assert all(each.is_cpu and each.requires_grad for each in model.parameters())
 
 
+def test_smoothing_votes_and_proves():
+    defense, certificate = (
+        Registry().find(kind, "smoothing").load() for kind in ("defenses", "certificates")
+    )
+    images, labels = (each.to(mock_gpu.DEVICE) for each in labelled(4, wrong=1))
+    module = defense(linear().to(mock_gpu.DEVICE), sigma=1e-3, votes=2)
+    model = harness.search.Classifier(module, device=mock_gpu.DEVICE)
+    generator = torch.Generator(mock_gpu.DEVICE)
+    task = harness.Task(model, images, labels, None, harness.search.NORMS["l2"], 1e-5, generator)
+    for right in (module(images).argmax(1) == labels, certificate(task, max_draws=24).proved):
+        assert right.tolist() == [False, True, True, True]
+
+
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 0.5), ("l0", 1)])
 def test_sparse_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch, norm, eps):
     shorten_searches(monkeypatch, 2)

@@ -27,6 +27,7 @@ RUNNABLE = (
     "report",
     "access",
     "certificates",
+    "smoothing",
 )
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 
