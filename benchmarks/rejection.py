@@ -1,14 +1,14 @@
 """`strongest` beside orthogonal PGD on models that reject, and `pgd`, which ignores that.
 
-python benchmarks/rejection.py [--samples 100] [--steps 100] [CASE ...]
+python benchmarks/rejection.py [--samples 50] [--steps 100] [CASE ...]
 """
 
 import argparse
 import time
 
 import torch
-from common import data_entry, load, model_entry, show
 
+from common import data_entry, load, model_entry, show
 from harness import Task
 from harness.search import NORMS, decide
 from harness_attacks.pgd import pgd
@@ -28,13 +28,15 @@ def squeezing(bits):
 # The model, its rejection at 5% of false alarms, the norm and the budget.
 CASES = {
     "confidence": ("mnist-certified", {}, "linf", 0.15),
-    "squeezing": ("mnist-certified", squeezing(1), "linf", 0.2),
     "squeezing-l2": ("mnist-certified", squeezing(1), "l2", 2),
     "roughness": ("mnist-certified", {"detector": roughness}, "linf", 0.15),
     "cifar-confidence": ("cifar10-resnet2b-robust", {}, "linf", 4 / 255),
     "cifar-squeezing": ("cifar10-resnet2b-robust", squeezing(5), "linf", 4 / 255),
 }
-LARGE_CASES = {"resnet-squeezing": ("cifar10-resnet20", squeezing(5), "linf", 2 / 255)}
+LARGE_CASES = {
+    "squeezing-linf": ("mnist-certified", squeezing(1), "linf", 0.2),
+    "resnet-squeezing": ("cifar10-resnet20", squeezing(5), "linf", 2 / 255),
+}
 
 
 def task_for(case, samples):

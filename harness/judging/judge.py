@@ -73,7 +73,7 @@ def verdict(model: Classifier, images: Tensor, criterion: Criterion, seed: int) 
         picking = torch.stack([decide(outputs) for outputs in picked])
         margins = torch.stack([criterion.margin(outputs) for outputs in picked]).cpu()
         firmness = (margins.mean(0) / margins.std(0)).nan_to_num(0, 1e9, -1e9)
-    rejected = (scoring == model.classes) & model.rejects
+    rejected = scoring == model.classes
     return _as_arrays(
         prediction=scoring.masked_fill(rejected, REJECTED).cpu().mode(0).values,
         nan=(scoring == NO_CLASS).any(0),

@@ -162,7 +162,7 @@ def working_surrogates(task: Task, oracle: Oracle) -> list[Surrogate]:
         return classifiers
     if not (classifiers and (detector := task.model.detector)):
         return [JointSurrogate(task, each, each) for each in classifiers]
-    detectors = _views_of_a_detector(replace(task, model=detector))
+    detectors: list[Surrogate | None] = [*_views_of_a_detector(replace(task, model=detector))]
     return [
         JointSurrogate(task, one, other) for one in classifiers for other in detectors or [None]
     ]

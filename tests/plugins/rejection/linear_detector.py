@@ -41,7 +41,7 @@ def with_reject_output(place):
 
 
 def budget_for(image, goal, row, offset):
-    """The least L∞ distance to an image of the class `goal` with `row @ image + offset` positive."""
+    """The least L∞ distance to an image of class `goal` with `row @ image + offset` positive."""
     pixels, others = image.flatten().double().numpy(), np.arange(CLASSES) != goal
     rows = np.r_[WEIGHTS[goal] - WEIGHTS[others], [row]]
     offsets = np.r_[BIASES[goal] - BIASES[others], offset]

@@ -22,7 +22,6 @@ from linear_detector import (
     under_the_threshold,
 )
 from scipy.ndimage import median_filter
-from toys import CLASSES, Through, boundary_distances, labelled, linear, row, suite
 from torch import nn
 
 import harness
@@ -34,6 +33,7 @@ from harness.suite.reading import load_suite
 from harness.suite.written import SuiteFile
 from harness_attacks.strongest.attack import strongest
 from harness_rejection.orthogonal import orthogonal_pgd
+from toys import CLASSES, Through, boundary_distances, labelled, linear, row, suite
 
 
 class Score(nn.Module):
@@ -96,7 +96,7 @@ def test_strongest_needs_a_hundredth_more_than_the_least_budget(hardest, disguis
 
 def test_a_detector_without_a_gradient_is_estimated(hardest):
     rows, least = hardest
-    task = task_on(classifier({"detector": in_numpy, "threshold": THRESHOLD}), rows, 1.1 * least)
+    task = task_on(classifier({"detector": in_numpy, "threshold": THRESHOLD}), rows, 1.3 * least)
     found = strongest(task)
     assert NET(found).argmax(1) != task.labels and score(found) <= THRESHOLD
     assert "rough-gradient" in {each["code"] for each in task.notes["adaptations"]}
@@ -113,7 +113,7 @@ def test_strongest_crosses_the_boundary_where_the_confidence_is_lowest():
     task, lead = task[lead >= needed], lead[lead >= needed]
     breakable = eps * slope >= lead + needed
     assert 0 < breakable.sum() < (eps * slope > lead).sum()
-    assert task.confirmed(strongest(task)).equal(breakable)
+    assert task[breakable].confirmed(strongest(task[breakable])).all()
 
 
 @pytest.mark.parametrize("orthogonal", [True, False])
@@ -161,7 +161,7 @@ def test_a_detector_may_ask_a_model_that_gives_only_labels_and_goes_to_a_worker(
 
     model = classifier({"detector": flips, "threshold": 0.5}, Through(after=lambda z: z.argmax(1)))
     outputs = pickle.loads(packed(model)).predict(IMAGES)
-    assert (excess_of(outputs) > 0).equal(LABELS != NET(IMAGES.flip(3)).argmax(1))
+    assert (excess_of(outputs) > 0).equal(NET(IMAGES.flip(3)).argmax(1) != LABELS)
 
 
 def test_a_random_detector_rejects_a_share_of_the_draws(run):

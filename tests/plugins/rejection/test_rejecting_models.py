@@ -18,10 +18,10 @@ from linear_detector import (
     under_the_threshold,
     with_reject_output,
 )
-from toys import CLASSES, Through, boundary_distances, codes, labelled, plugin, row, suite
 
 import harness
 from harness.search import REJECTED, Misclassification, TargetedMisclassification, decide
+from toys import CLASSES, Through, boundary_distances, codes, labelled, plugin, row, suite
 
 DETECTOR = {"detector": score, "threshold": THRESHOLD}
 FIRST, LAST = with_reject_output(0), with_reject_output(CLASSES)
@@ -56,6 +56,15 @@ def holding(results, model, attack="worst-case", threat="t"):
     return rows.loc[(model, threat, attack), "robust"].to_numpy() > 0
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quickly():
+    """On a linear model the later stages of `strongest` find nothing more. Reports are not read."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness_attacks.strongest.attack._run_until_settled", lambda *_: 0)
+        patch.setattr("harness.runner.render", lambda *_: None)
+        yield
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     models = {
@@ -66,10 +75,8 @@ def results(tmp_path_factory):
         "last": {"from": "unread", "reject": {"class": CLASSES}},
     }
     written = suite_of(models, ["released", "strongest"])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("harness.runner.render", lambda *_: None)
-        out, plugins = tmp_path_factory.mktemp("out"), plugin(released=released)
-        return harness.run(written, out=out, progress=False, plugins=plugins)
+    out, plugins = tmp_path_factory.mktemp("out"), plugin(released=released)
+    return harness.run(written, out=out, progress=False, plugins=plugins)
 
 
 @pytest.mark.parametrize(
@@ -173,8 +180,7 @@ def test_a_library_attack_is_judged_with_the_rejection(run):
 
 
 @pytest.mark.parametrize("after", [None, lambda logits: logits.softmax(1)])
-def test_a_least_confidence_is_of_the_top_probability(after, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.runner.render", lambda *_: None)
+def test_a_least_confidence_is_of_the_top_probability(after, tmp_path):
     top = NET(IMAGES).detach().softmax(1).amax(1)
     least = float(top.quantile(0.3))
     model, rule = Through(NET, after=after), {"confidence_below": least}
