@@ -12,4 +12,3 @@ models:
 threats:
   linf: {norm: linf, eps: 0.25}
 attacks: [pgd, orthogonal-pgd, strongest]
-reports: [markdown]

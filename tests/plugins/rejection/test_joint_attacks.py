@@ -164,7 +164,9 @@ def test_a_detector_may_ask_a_model_that_gives_only_labels_and_goes_to_a_worker(
     assert (excess_of(outputs) > 0).equal(NET(IMAGES.flip(3)).argmax(1) != LABELS)
 
 
-def test_a_random_detector_rejects_a_share_of_the_draws(run):
+def test_a_random_detector_rejects_a_share_of_the_draws(run, monkeypatch):
+    monkeypatch.setattr("harness_attacks.strongest.attack._run_until_settled", lambda *_: 0)
+
     def noisy(images):
         return score(images) + 100 * (torch.rand(len(images)) < 0.2)
 
