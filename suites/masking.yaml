@@ -16,3 +16,4 @@ attacks:
   art-pgd: {use: art.pgd, max_iter: 40}
   torchattacks-pgd: {use: torchattacks.pgd, steps: 40}
   strongest: {use: strongest}
+analyses: [planted]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
 
 from harness.components.configured import Configured
 from harness.components.options import Options
 from harness.records.outcomes import Arrays
 from harness.records.schemas import Trial
+from harness.storage.seeds import derive_seed
 
 if TYPE_CHECKING:
     import torch
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 
     from harness.data.splits import Data
     from harness.models.classifier import Classifier
+    from harness.search.task import Task
     from harness.search.traits import AttackTraits
     from harness.threats.threat import Threat
 
@@ -78,6 +83,39 @@ class ProbeTask:
     generator: torch.Generator
     # For sharing costly steps between the probes of one model. Results must not depend on it.
     memo: dict[Hashable, Any]
+
+    def success(self, attack: Configured | Callable[[Task], Tensor], task: Task) -> Tensor:
+        """Runs an attack on a task of the probe's making as a unit would: seeded, limited, judged.
+
+        Gives the share of the model's draws in which each image is broken within `task.eps`. A
+        plain function counts as a budgeted attack. Give the probe the `trial` of a suite's attack,
+        so that its key covers the attack's libraries and data.
+        """
+        from harness.search.attempts import Attempt
+        from harness.search.traits import AttackTraits, attack_traits
+
+        traits = attack_traits(attack) if isinstance(attack, Configured) else AttackTraits()
+        attempt = Attempt(
+            attack=attack,
+            kind=traits.kind,
+            libraries=tuple(traits.requires),
+            images=task.images.cpu().numpy().copy(),
+            labels=task.labels.cpu().numpy().copy(),
+            targets=None if task.targets is None else task.targets.cpu().numpy(),
+            rows=np.arange(len(task.images)),
+            threat=task.threat,
+            seed=derive_seed(self.seed, "attack"),
+            draws_seed=derive_seed(self.seed, "judge"),
+            data=self.data if traits.reads_data else None,
+            metered=traits.metered,
+        )
+        is_unbounded = traits.kind_under(task.threat) == "minimal"
+        (outcome,) = attempt.outcomes(task.model, [math.inf if is_unbounded else task.eps])
+        success = task.images.new_tensor(1 - outcome.record.arrays["holds"])
+        if is_unbounded:
+            found = task.images.new_tensor(outcome.record.arrays.get("parameters", outcome.images))
+            success *= task.threat.allows(found, task.images, task.eps)
+        return success
 
 
 class Probing(Options):
