@@ -9,11 +9,11 @@ from torch import Tensor
 
 from harness import ProbeTask, Skip, Task, Threat
 from harness.reporting import Configured
-from harness.search import Norm, derive_seed, seeded
+from harness.search import Norm
 from harness_planted.noise import best_of_noise
 from harness_planted.planting import Bed, beds
 
-# Shares of a random model's draws: a planted image must be sure, and an attack's need only be likely.
+# Shares of a random model's draws: a planted image must be sure, and an attack's only likely.
 SURE, LIKELY = 0.9, 0.5
 
 
@@ -21,11 +21,16 @@ def search_planted(
     probe: ProbeTask, *, attack: Configured, threat: Threat, eps: float, images: int
 ) -> dict[str, Any]:
     """For each verified image, whether the attack and noise broke it. Or why there is no test."""
-    try:
-        _require_testable(probe, threat)
-        planted = _shared_by_attacks(probe, threat.with_full_access(), eps, images)
-    except Skip as skip:
-        return {"skipped": str(skip)}
+    if not isinstance(threat, Norm):
+        return {"skipped": "the threat is no norm ball"}
+    if threat.queries:
+        return {"skipped": "under a query limit, an image that exists need not be within reach"}
+    ball = threat.with_full_access()
+    key = __name__, repr(ball), eps, images, probe.targets is None
+    if key not in probe.memo:
+        probe.memo[key] = _planted(probe, ball, eps, images)
+    if isinstance(planted := probe.memo[key], str):
+        return {"skipped": planted}
     found = []
     for bed, _ in planted:
         with bed.installed():
@@ -33,30 +38,19 @@ def search_planted(
     return {"found": torch.cat(found), "found_by_noise": torch.cat([each for _, each in planted])}
 
 
-def _require_testable(probe: ProbeTask, threat: Threat) -> None:
-    if not isinstance(threat, Norm):
-        raise Skip("the threat is no norm ball")
-    if threat.queries:
-        raise Skip("under a query limit, an image that exists need not be within reach")
-    if probe.model.predict(probe.images[:2]).shape[1] != probe.model.classes:
-        raise Skip("the model has outputs beside its classes, such as a rejection")
-
-
-def _shared_by_attacks(
+def _planted(
     probe: ProbeTask, threat: Threat, eps: float, images: int
-) -> list[tuple[Bed, Tensor]]:
-    """The verified beds, each with which of its images noise breaks."""
-    key = __name__, repr(threat), eps, images, probe.targets is None
-    if key not in probe.memo:
-        task = Task(
-            probe.model, probe.images, probe.labels, probe.targets, threat, eps, probe.generator
-        )
-        # With a seed of its own, so that it leaves no trace on whichever probe comes first.
-        with seeded(derive_seed(probe.seed, "plant")):
-            probe.memo[key] = list(_verified(probe, task, images))
-    if not probe.memo[key]:
-        raise Skip("no new last layer made an image within the budget surely adversarial")
-    return list(probe.memo[key])
+) -> list[tuple[Bed, Tensor]] | str:
+    """The verified beds, each with which of its images noise breaks. Or why there are none."""
+    model = probe.model
+    task = Task(model, probe.images, probe.labels, probe.targets, threat, eps, probe.generator)
+    if model.predict(probe.images[:2]).shape[1] != model.classes:
+        return "the model has outputs beside its classes, such as a rejection"
+    try:
+        verified = list(_verified(probe, task, images))
+    except Skip as skip:
+        return str(skip)
+    return verified or "no new last layer made an image within the budget surely adversarial"
 
 
 def _verified(probe: ProbeTask, task: Task, images: int) -> Iterator[tuple[Bed, Tensor]]:
