@@ -1,4 +1,5 @@
-# One plain MNIST model behind five false defenses: the libraries' figures beside the true one.
+# One plain MNIST model behind five false defenses: the libraries' figures beside the true one,
+# and whether each attack finds adversarial images that were planted for it.
 # Needs the torchattacks extra. To use your own copy of MNIST: --set data.root=FOLDER
 name: masking
 plugins: [masking.py]

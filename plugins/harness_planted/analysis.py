@@ -9,13 +9,13 @@ from pydantic import Field
 from harness import Analysis, Measured, Number, Probe, Results, Study
 from harness.reporting import Trial, findings_table
 from harness_planted.probe import search_planted
-from harness_planted.verdicts import COUNTS, FEWEST_IMAGES, findings, verdict
+from harness_planted.verdicts import COUNTS, findings, verdict
 
 
 class Planted(Analysis):
     """Counts how many adversarial images each attack finds where they are known to exist."""
 
-    images: Annotated[int, Field(ge=FEWEST_IMAGES, le=256)] = 30
+    images: Annotated[int, Field(ge=10, le=256)] = 30
     required: Annotated[Number, Field(ge=0.5, lt=1)] = 0.9
 
     def probes(self, study: Study) -> Iterator[Probe]:

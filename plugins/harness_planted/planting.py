@@ -10,13 +10,15 @@ from torch import Tensor
 from harness import Skip, Task
 from harness.search import NORMS, Misclassification, decide
 from harness_planted.last_layer import LastLayer
-from harness_planted.noise import at_the_edge, noisy
+from harness_planted.noise import at_the_edge, best_of_noise, noisy
 from harness_planted.readout import Readout
 
 FITTING_DRAWS = 48
 RANDOM_MODEL_DRAWS = 16
 # Each image binds a layer at two points, and what freedom is left keeps noise from succeeding.
-MOST_PER_LAYER, MOST_PER_CLASS, DIMENSIONS_PER_IMAGE = 10, 2, 6
+# A layer serves as many as leave this share of a pilot's images planted, and unbroken by noise.
+IMAGES_PER_LAYER, USEFUL_SHARE = (10, 5, 2, 1), 0.7
+MOST_PER_LAYER = IMAGES_PER_LAYER[0]
 # Sends a planted image some way at random where its image and the donor are alike.
 JITTER = 0.01
 # How far a planted image's outputs may go from its image's, in units of the way to the donor's.
@@ -41,7 +43,7 @@ class Bed:
         return replace(self, task=self.task[rows], planted=self.planted[rows])
 
 
-def beds(task: Task, count: int) -> Iterator[Bed]:
+def beds(task: Task, count: int) -> list[Bed]:
     """For up to `count` of the task's images. Nothing here takes a gradient.
 
     A new layer gives its images the outputs that the old one did, and so keeps their scale. An
@@ -50,24 +52,49 @@ def beds(task: Task, count: int) -> Iterator[Bed]:
     """
     task, donors = _paired(task, count)
     layer = LastLayer.of(task.model, task.images[:MOST_PER_LAYER], donors.images[:MOST_PER_LAYER])
-    jitter = NORMS["linf"].random(task.images, JITTER, task.generator)
-    planted = at_the_edge(task, donors.images - task.images + jitter)
+    planted = _toward(task, donors.images)
     at_clean, at_planted, at_donors = (
         _expected_features(layer, each) for each in (task.images, planted, donors.images)
     )
     changes = torch.stack([layer.features(each) - at_clean for each in noisy(task, FITTING_DRAWS)])
-    seen = torch.cat([at_clean, at_planted, changes[:4].flatten(0, 1)])
-    if not all(each.isfinite().all() for each in (seen, at_donors, changes)):
+    if not all(each.isfinite().all() for each in (at_planted, at_donors, changes)):
         raise Skip("the input of the model's last layer is not finite within the budget")
-    dimensions = int(torch.linalg.matrix_rank(seen.cpu(), rtol=1e-4))
-    size = min(
-        MOST_PER_LAYER, MOST_PER_CLASS * task.model.classes, dimensions // DIMENSIONS_PER_IMAGE
-    )
-    for rows in torch.arange(len(planted), device=planted.device).split(max(size, 1)):
-        points = torch.cat([at_clean[rows], at_planted[rows]])
-        readout = Readout(points, changes[:, rows].flatten(0, 1), bias=layer.has_bias)
-        own, lent = layer.outputs(at_clean[rows]), layer.outputs(at_donors[rows])
-        yield _bed(layer, readout, own, lent, task[rows], planted[rows])
+
+    def beds_of(size: int, rows: Tensor) -> Iterator[Bed]:
+        for part in rows.split(size) if len(rows) else ():
+            points = torch.cat([at_clean[part], at_planted[part]])
+            readout = Readout(points, changes[:, part].flatten(0, 1), bias=layer.has_bias)
+            own, lent = layer.outputs(at_clean[part]), layer.outputs(at_donors[part])
+            yield _bed(layer, readout, own, lent, task[part], planted[part])
+
+    rows = torch.arange(len(planted), device=planted.device)
+    pilots, merits = {}, {}
+    for size in IMAGES_PER_LAYER:
+        pilots[size] = list(beds_of(size, rows[:MOST_PER_LAYER]))
+        merits[size] = torch.cat([*map(_merits, pilots[size])]).cpu().double().mean(0).tolist()
+        if merits[size][0] >= USEFUL_SHARE:
+            break
+    size = max(merits, key=merits.__getitem__)
+    return [*pilots[size], *beds_of(size, rows[MOST_PER_LAYER:])]
+
+
+def _toward(task: Task, donors: Tensor) -> Tensor:
+    """Such a change moves the features much further than noise does.
+
+    It is uneven, since no linear layer could treat a point on the line between two images freely.
+    """
+    uneven, jitter = (NORMS["linf"].random(donors, 1, task.generator) for _ in range(2))
+    return at_the_edge(task, (donors - task.images) * (1 + uneven) + JITTER * jitter)
+
+
+def _merits(bed: Bed) -> Tensor:
+    """For each image: whether the planting took and noise fails, and whether it took."""
+    task = bed.task
+    with bed.installed():
+        is_correct = decide(task.model.predict(task.images)) == task.labels
+        took = is_correct & task.confirmed(bed.planted)
+        by_noise = task.confirmed(best_of_noise(task))
+    return torch.stack([took & ~by_noise, took], 1)
 
 
 def _bed(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,20 +23,25 @@ def search_planted(
 ) -> dict[str, Any]:
     """For each verified image, whether the attack and noise broke it. Or why there is no test."""
     if not isinstance(threat, Norm):
-        return {"skipped": "the threat is no norm ball"}
+        return _skipped("the threat is no norm ball")
     if threat.queries:
-        return {"skipped": "under a query limit, an image that exists need not be within reach"}
+        return _skipped("under a query limit, an image that exists need not be within reach")
     ball = threat.with_full_access()
     key = __name__, repr(ball), eps, images, probe.targets is None
     if key not in probe.memo:
         probe.memo[key] = _planted(probe, ball, eps, images)
     if isinstance(planted := probe.memo[key], str):
-        return {"skipped": planted}
+        return _skipped(planted)
     found = []
     for bed, _ in planted:
         with bed.installed():
             found.append(probe.success(attack, replace(bed.task, threat=threat)) >= LIKELY)
     return {"found": torch.cat(found), "found_by_noise": torch.cat([each for _, each in planted])}
+
+
+def _skipped(reason: str) -> dict[str, Any]:
+    """As bytes, since the store takes only numbers."""
+    return {"skipped": np.frombuffer(reason.encode(), np.uint8)}
 
 
 def _planted(

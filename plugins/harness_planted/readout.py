@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-# Added to the noise's variance in every direction, as a share of a typical one's. Without it the
-# layer would rest on units that noise all but never wakes, which have no gradient behind a ReLU.
-RIDGE = 0.01
+# Added to the noise's variance in every direction, in units of its total over the number of draws.
+# Without it the layer would rest on directions that the draws missed, or units that seldom wake.
+RIDGE = 0.5
 
 
 class Readout:
@@ -20,7 +20,7 @@ class Readout:
         points = points - self._centre
         _, lengths, axes = torch.linalg.svd(changes, full_matrices=False)
         variances = lengths.square()
-        ridge = RIDGE * variances.square().sum() / variances.sum()
+        ridge = RIDGE * variances.sum() / len(changes)
         damping = (variances / (variances + ridge)).nan_to_num(0)
         # The inverse of the covariance with its ridge, up to a factor, applied to each point.
         filters = points - (points @ axes.T * damping) @ axes

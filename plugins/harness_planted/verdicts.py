@@ -12,7 +12,7 @@ from harness.reporting import Arrays, Finding, eps_text
 COUNTS = ("planted", "needed", "found", "found_by_noise")
 # The chance of failing an attack that finds just the required share.
 FALSE_ALARMS = 0.01
-FEWEST_IMAGES = 10
+FEWEST_IMAGES = 8
 
 
 def needed(planted: int, required: float) -> int:
@@ -23,7 +23,7 @@ def needed(planted: int, required: float) -> int:
 def verdict(measured: Arrays, required: float) -> dict[str, Any]:
     """A miss counts whatever noise does. A pass counts only if the test could have been failed."""
     if "skipped" in measured:
-        return {"verdict": "skipped", "reason": str(measured["skipped"])}
+        return {"verdict": "skipped", "reason": measured["skipped"].tobytes().decode()}
     planted, found = len(measured["found"]), int(measured["found"].sum())
     enough, by_noise = needed(planted, required), int(measured["found_by_noise"].sum())
     if found < enough:
