@@ -1,6 +1,6 @@
 """Fits new last layers, under each of which a few images have a known adversarial neighbour."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ from harness_planted.readout import Readout
 FITTING_DRAWS = 48
 RANDOM_MODEL_DRAWS = 16
 # Each image binds a layer at two points, and what freedom is left keeps noise from succeeding.
-# A layer serves as many as leave this share of a pilot's images planted, and unbroken by noise.
+# A layer serves as many as leave this share of them planted, and unbroken by a trial of noise.
 IMAGES_PER_LAYER, USEFUL_SHARE = (10, 5, 2, 1), 0.7
 MOST_PER_LAYER = IMAGES_PER_LAYER[0]
 # Sends a planted image some way at random where its image and the donor are alike.
@@ -60,22 +60,26 @@ def beds(task: Task, count: int) -> list[Bed]:
     if not all(each.isfinite().all() for each in (at_planted, at_donors, changes)):
         raise Skip("the input of the model's last layer is not finite within the budget")
 
-    def beds_of(size: int, rows: Tensor) -> Iterator[Bed]:
-        for part in rows.split(size) if len(rows) else ():
-            points = torch.cat([at_clean[part], at_planted[part]])
-            readout = Readout(points, changes[:, part].flatten(0, 1), bias=layer.has_bias)
-            own, lent = layer.outputs(at_clean[part]), layer.outputs(at_donors[part])
-            yield _bed(layer, readout, own, lent, task[part], planted[part])
+    def bed_for(rows: Tensor) -> Bed:
+        points = torch.cat([at_clean[rows], at_planted[rows]])
+        readout = Readout(points, changes[:, rows].flatten(0, 1), bias=layer.has_bias)
+        own, lent = layer.outputs(at_clean[rows]), layer.outputs(at_donors[rows])
+        return _bed(layer, readout, own, lent, task[rows], planted[rows])
 
-    rows = torch.arange(len(planted), device=planted.device)
-    pilots, merits = {}, {}
+    blocks = torch.arange(len(planted), device=planted.device).split(MOST_PER_LAYER)
+    return [bed for rows in blocks for bed in _fewest_beds(bed_for, rows)]
+
+
+def _fewest_beds(bed_for: Callable[[Tensor], Bed], rows: Tensor) -> list[Bed]:
+    """The first split of the rows that makes a useful test, or else the best."""
+    tried = []
     for size in IMAGES_PER_LAYER:
-        pilots[size] = list(beds_of(size, rows[:MOST_PER_LAYER]))
-        merits[size] = torch.cat([*map(_merits, pilots[size])]).cpu().double().mean(0).tolist()
-        if merits[size][0] >= USEFUL_SHARE:
-            break
-    size = max(merits, key=merits.__getitem__)
-    return [*pilots[size], *beds_of(size, rows[MOST_PER_LAYER:])]
+        made = [bed_for(part) for part in rows.split(size)]
+        useful, took = torch.cat([*map(_merits, made)]).sum(0).tolist()
+        if useful / len(rows) >= USEFUL_SHARE:
+            return made
+        tried.append(((useful, took), made))
+    return max(tried, key=lambda each: each[0])[1]
 
 
 def _toward(task: Task, donors: Tensor) -> Tensor:
