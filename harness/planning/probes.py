@@ -13,7 +13,6 @@ from harness.components.configured import Configured
 from harness.components.options import Options
 from harness.records.outcomes import Arrays
 from harness.records.schemas import Trial
-from harness.storage.seeds import derive_seed
 
 if TYPE_CHECKING:
     import torch
@@ -93,6 +92,7 @@ class ProbeTask:
         """
         from harness.search.attempts import Attempt
         from harness.search.traits import AttackTraits, attack_traits
+        from harness.storage.seeds import derive_seed
 
         traits = attack_traits(attack) if isinstance(attack, Configured) else AttackTraits()
         attempt = Attempt(

@@ -72,7 +72,7 @@ class LastLayer:
 
         def borrowing(rows: Tensor) -> Tensor:
             with self.linear.register_forward_pre_hook(lambda _, old: lent[rows].to(old[0])):
-                return self.model(images[rows])
+                return self.model.outputs(images[rows])
 
         rows = torch.arange(len(images), device=images.device)
         decisions = decide(self._in_batches(borrowing, rows))
