@@ -1,14 +1,16 @@
 """Threats whose changes have a few parameters. An attack proposes those, and the judge renders."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from harness.records.errors import OutsideBudget
+from harness.records.errors import InputError, OutsideBudget, describe
 from harness.threats.eight_bits import toward_clean
 from harness.threats.threat import ROUNDING, Threat
+
+HALF_A_LEVEL = 0.5 / 255
 
 
 class Transformation(Threat):
@@ -26,12 +28,35 @@ class Transformation(Threat):
         raise NotImplementedError
 
     def size(self, parameters: Tensor) -> Tensor:
-        """The least budget that allows each row. By default, its largest parameter."""
-        return parameters.abs().amax(1)
+        """The least budget that allows each row. By default the limits are taken as linear."""
+        at_zero = self.reach(0, parameters)
+        growth = self.reach(1, parameters) - at_zero
+        return ((parameters.abs() - at_zero) / growth).where(growth > 0, 0).amax(1).clamp(min=0)
 
     def reach(self, eps: float, like: Tensor) -> Tensor:
         """The `limits` as one row, of the type and on the device of `like`."""
         return like.new_tensor(list(self.limits(eps).values()))
+
+    def check(self, shape: Sequence[int]) -> None:
+        """A fault here would otherwise show in mid-run, or pass for a weakness of the model."""
+        images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+        for eps in self.eps:
+            limits = self.limits(eps)
+            if not limits or not all(0 <= each < math.inf for each in limits.values()):
+                raise InputError(
+                    f"expected the `limits` of '{self.name}' to be one or more finite numbers "
+                    f"from 0, found {dict(limits)}"
+                )
+            self.admitted(self.reach(eps, images)[None], images[:1], eps)
+        try:
+            rendered = self.images_of(self.unchanged(images), images)
+        except Exception as error:
+            raise InputError(f"the `render` of '{self.name}' failed: {describe(error)}") from error
+        if rendered.shape != images.shape or not rendered.allclose(images, 0, HALF_A_LEVEL):
+            raise InputError(
+                f"expected the `render` of '{self.name}' to leave the images as they are "
+                "when every parameter is 0"
+            )
 
     @property
     def family(self) -> str:
@@ -44,7 +69,7 @@ class Transformation(Threat):
         return clean.new_zeros(len(clean), len(self.limits(0)))
 
     def images_of(self, proposals: Tensor, clean: Tensor) -> Tensor:
-        return self.render(clean.clone(), proposals.to(clean)).clamp(0, 1)
+        return self.render(clean.clone(), proposals.to(clean, copy=True)).to(clean).clamp(0, 1)
 
     def distance(self, images: Tensor, clean: Tensor) -> Tensor:
         return self.size(images)
@@ -61,15 +86,16 @@ class Transformation(Threat):
         for found, (name, limit) in zip(farthest, self.limits(eps).items(), strict=True):
             if found > limit * (1 + ROUNDING):
                 raise OutsideBudget(
-                    f"the attack proposed a {name} of {found:.6g}, outside the budget {limit:.6g}"
+                    f"the attack proposed {found:.6g} as `{name}`, outside the budget {limit:.6g}"
                 )
         # In float32 a limit may round up, which would put the proposal just outside it.
         exact = self.reach(eps, candidates.double())
         reach = exact.float().where(exact.float() <= exact, exact.float().nextafter(-exact.float()))
         admitted = candidates.clamp(-reach, reach)
         if float(self.size(admitted.double()).max()) > eps * (1 + 1e-9):
-            raise ValueError(
-                f"the `limits` of '{self.name}' allow parameters whose `size` is above {eps:g}"
+            raise InputError(
+                f"the `limits` of '{self.name}' allow parameters whose `size` is above {eps:g}. "
+                "Give it a `size` that returns the least eps whose limits hold each row"
             )
         return admitted
 

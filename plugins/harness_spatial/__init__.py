@@ -5,4 +5,9 @@ from harness import hookimpl
 
 @hookimpl
 def harness_threats() -> dict[str, str]:
-    return {}
+    return {"spatial": "harness_spatial.threat:Spatial"}
+
+
+@hookimpl
+def harness_attacks() -> dict[str, str]:
+    return {"grid": "harness_spatial.grid:grid"}

@@ -1,0 +1,1 @@
+"""The search that `strongest` runs under a threat whose changes have a few parameters."""
