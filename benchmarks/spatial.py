@@ -7,14 +7,15 @@ The times are processor time. Each search's poses are rendered and judged by the
 
 import argparse
 import math
+import tempfile
 import time
 from dataclasses import replace
 
 import torch
-from common import data_entry, load, model_entry, show
 from torch.nn import functional
 
-from harness import Task, import_library
+from common import data_entry, load, model_entry, show
+from harness import Task, import_library, run
 from harness.components.configured import configure
 from harness.components.options import Context
 from harness.components.registry import Registry
@@ -31,6 +32,7 @@ CASES = {
     "resnet20": ("cifar10-resnet20", 5, 2, None, 30),
 }
 ANGLES, SHIFTS = 31, 5
+QUERIES = (50, 250, 775)
 
 
 def engstrom(task):
@@ -74,23 +76,30 @@ class ChannelsFirst(torch.nn.Module):
         return images.permute(0, 3, 1, 2).contiguous()
 
 
-def task_for(case, samples):
+def suite_for(case, samples):
     name, angle, shift, target, usual = CASES[case]
-    threat = {"use": "spatial", "eps": angle, "shift": shift}
-    suite = {"data": data_entry(name, samples or usual), "models": {name: model_entry(name)}}
-    models, images, labels = load(suite | {"threats": {"pose": threat}})
+    return {
+        "data": data_entry(name, samples or usual),
+        "models": {name: model_entry(name)},
+        "threats": {"pose": {"use": "spatial", "eps": angle, "shift": shift, "target": target}},
+    }
+
+
+def task_for(case, samples):
+    name, angle, shift, target, _ = CASES[case]
+    models, images, labels = load(suite_for(case, samples))
     model = models[name].requires_grad_(False)
     targets = (labels + 1) % model.classes if target else None
     task = Task(model, images, labels, targets, Spatial(eps=angle, shift=shift), angle)
     return task[decide(model.predict(images)) == labels]
 
 
-def measured(attack, task, **threat):
+def measured(attack, task):
     """The images left, and the seconds."""
     if isinstance(attack, str):
         attack = configure("attacks", attack, Context(Registry()))
     generator = torch.Generator(task.images.device).manual_seed(0)
-    task = replace(task, generator=generator, threat=task.threat.model_copy(update=threat))
+    task = replace(task, generator=generator)
     start = time.process_time()
     found = attack(task)
     seconds = time.process_time() - start
@@ -109,6 +118,19 @@ def beside_the_grid(case, task):
         "strongest s": fast,
         "times as fast": slow / fast,
     }
+
+
+def from_outside(case, samples):
+    suite = suite_for(case, samples)
+    threats = {
+        f"{access}, {queries}": suite["threats"]["pose"] | {"access": access, "queries": queries}
+        for access in ("scores", "labels")
+        for queries in QUERIES
+    }
+    with tempfile.TemporaryDirectory() as out:
+        rows = run(suite | {"threats": threats}, out=out, progress=False).headline
+    left = (rows["robust_accuracy"] * rows["samples"]).round().astype(int)
+    return {"case": case} | dict(zip(rows["threat"], left, strict=True))
 
 
 def beside_art(task):
@@ -130,6 +152,8 @@ def main():
     tasks = {case: task_for(case, arguments.samples) for case in arguments.cases or CASES}
     title = f"Beside the grid of {ANGLES} × {SHIFTS} × {SHIFTS}"
     show(title, [beside_the_grid(case, task) for case, task in tasks.items()])
+    outside = [from_outside(case, arguments.samples) for case in list(tasks)[:2]]
+    show("Robust against `strongest` with fewer rights, by access and queries", outside)
     case, task = next(iter(tasks.items()))
     if arguments.art and not task.targeted:
         title = f"Beside ART, on {arguments.art} images of {case}"

@@ -22,8 +22,9 @@ def grid(task: Task, *, angles: PositiveInt = 31, shifts: PositiveInt = 5) -> Te
     rows = torch.arange(len(found), device=found.device)
     for pose in poses.to(found):
         outputs, criterion = task.ask(pose.expand(len(rows), -1), rows), task.criterion[rows]
-        # One draw of a random model settles nothing.
-        won = criterion.is_met(decide(outputs)) & (not task.model.random)
+        won = criterion.is_met(decide(outputs))
+        if task.model.random:  # One draw settles nothing.
+            won.zero_()
         margins = criterion.margin(outputs).masked_fill(won, math.inf)
         better = margins > highest[rows]
         found[rows[better]], highest[rows[better]] = pose, margins[better]
