@@ -9,6 +9,7 @@ threats:
 attacks:
   pgd: {use: foolbox.pgd, steps: 10}
   ddn: {use: foolbox.ddn, steps: 50}
+certificates: [lipschitz]
 analyses:
   margins: {}
   susceptibility: {measures: [manhattan], top_k: 2}

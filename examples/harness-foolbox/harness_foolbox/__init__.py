@@ -32,6 +32,11 @@ def harness_threats() -> dict[str, str]:
 
 
 @hookimpl
+def harness_certificates() -> dict[str, str]:
+    return {"lipschitz": "harness_foolbox.certificates:lipschitz"}
+
+
+@hookimpl
 def harness_measures() -> dict[str, str]:
     return {"manhattan": "harness_foolbox.margins:manhattan"}
 
