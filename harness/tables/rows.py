@@ -15,7 +15,7 @@ from harness.records.notes import SearchNotes
 from harness.records.outcomes import Arrays
 from harness.records.schemas import COSTS, WORST_CASE, Trial
 from harness.search.traits import attack_traits
-from harness.tables.proofs import Check, Floor, checked, floor_under, shared_floor
+from harness.tables.proofs import CONTRADICTED, Check, Floor, checked, floor_under, shared_floor
 from harness.tables.scoring import psnr, score_attack, worst_of
 from harness.threats.threat import Threat
 from harness.threats.union import Union
@@ -62,7 +62,12 @@ class Sheet:
             cells = dict(self._rising(name))
             for eps, cell in cells.items():
                 # What is proved at one budget is proved at every smaller one.
-                checks = [each for at, other in cells.items() if at >= eps for each in other.checks]
+                checks = [
+                    each
+                    for at, other in cells.items()
+                    for each in other.checks
+                    if at >= eps or each.status == CONTRADICTED
+                ]
                 self.cells[name, eps] = replace(cell, floor=floor_under(checks))
         for name, union in self._suite.unions.items():
             self.cells[name, union.eps[0]] = self._united(union)
@@ -119,10 +124,14 @@ class Sheet:
             return Check(row.attack, row.status, row.reason)
         units = self._plan.attacks[Trial(self.model, threat, row.attack, eps)]
         notes = [self._ledger.record_of(unit).facts["notes"] for unit in units]
+        if reasons := [each["skipped"] for each in notes if "skipped" in each]:
+            return Check(row.attack, "skipped", reasons[0])
         claim = Floor(
             self._ledger.joined(units)["certified"], max(each.get("alpha", 0) for each in notes)
         )
         robust = np.minimum(row.scores["robust"], (worst.scores or row.scores)["robust"])
+        if self._suite.threats[threat].targeted:
+            robust = np.sqrt(robust)  # It is a product of two shares of draws, each with its luck.
         sample = self._plan.experiment.sample
         check = checked(row.attack, claim, robust, sample.test.rows[sample.indices])
         return replace(check, cost=row.cost, broken=int(row.scores["success"].sum()))
