@@ -29,7 +29,10 @@ class Landscape:
         reach = task.transformation.reach(task.eps, images)
         self._moving = reach.nonzero()[:, 0]
         self._reach, self.dimensions = reach[self._moving], len(self._moving)
-        self._takes_logarithm = are_probabilities(task.model.profile.clean_outputs)
+        known = task.model.profile.clean_outputs
+        self._takes_logarithm = are_probabilities(known)
+        # With an output for "reject", the margin lies 1 lower until the class is wrong.
+        self._boundary = -1 if known.shape[1] > task.model.classes else 0
         # Of each image, the highest first.
         self.peaks = images.new_zeros(len(images), PEAKS, self.dimensions)
         self.heights = images.new_full((len(images), PEAKS), -math.inf)
@@ -48,6 +51,11 @@ class Landscape:
     @property
     def is_flat(self) -> Tensor:
         return self.heights[:, 0] == self.lowest
+
+    def is_within(self, share: float) -> Tensor:
+        """Whether each image's gap to the boundary is at most that share of its margins' range."""
+        highest = self.heights[:, 0]
+        return self._boundary - highest <= share * (highest - self.lowest)
 
     def parameters(self, points: Tensor) -> Tensor:
         unchanged = points.new_zeros(len(points), len(self.task.transformation.limits(0)))

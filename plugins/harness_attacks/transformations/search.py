@@ -57,8 +57,7 @@ def _explore(landscape: Landscape, fewest: int, most: int, draws: int) -> None:
         tried += count
         going &= landscape.is_open
         if tried >= fewest:
-            highest, patience = landscape.heights[:, 0], PROMISING * fewest / tried
-            going &= landscape.is_flat | (-highest <= patience * (highest - landscape.lowest))
+            going &= landscape.is_flat | landscape.is_within(PROMISING * fewest / tried)
 
 
 def _surest_peak(landscape: Landscape, rows: Tensor, draws: int) -> Tensor:
