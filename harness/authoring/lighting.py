@@ -14,5 +14,5 @@ class Lighting(Transformation):
         return {"brightness": eps, "contrast": eps}
 
     def render(self, images: Tensor, parameters: Tensor) -> Tensor:
-        brightness, contrast = parameters.T[:, :, None, None, None]
+        brightness, contrast = parameters[:, :, None, None, None].unbind(1)
         return images + brightness + contrast * (images - images.mean((1, 2, 3), keepdim=True))

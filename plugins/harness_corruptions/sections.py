@@ -57,7 +57,7 @@ def _means(rows: pd.DataFrame, clean: dict[str, float], source: str) -> Table:
         "corrupted": rows["accuracy"],
         "95% interval": list(map("{:.1%} to {:.1%}".format, rows["ci_low"], rows["ci_high"])),
     } | ({"rejected": rows["rejected"]} if rows["rejected"].any() else {})
-    formats = {name: ".1%" for name in ("clean", "corrupted", "rejected") if name in shown}
+    formats = dict.fromkeys(shown.keys() - {"model", "95% interval"}, ".1%")
     return Table(f"Mean accuracy ({source})", pd.DataFrame(shown), formats)
 
 

@@ -47,4 +47,4 @@ def around(task: Task, peaks: Tensor, count: int) -> Tensor:
     step = (2 * step - 1) * SHORTEST_MOVE * (LONGEST_MOVE / SHORTEST_MOVE) ** length
     # From a limit, a move outward would only repeat the point.
     step = step.where(starts.abs() < 1, -starts * step.abs())
-    return (starts + moving * step).clamp_(-1, 1)
+    return torch.clamp(starts + moving * step, -1, 1)
