@@ -110,7 +110,8 @@ def main(chosen):
         old = rf"^\| `{re.escape(name)}` \| {everything[name].class_names[0]} .*\n"
         page = re.sub(old, line(measured(name, everything[name])), page, flags=re.MULTILINE)
     for library in () if chosen else (ART, TORCHATTACKS):
-        rows = [measured(*each) for each in rows_of(library).items() if not each[1].unavailable]
+        usable = {n: r for n, r in rows_of(library).items() if not r.unavailable}
+        rows = [measured(name, row) for name, row in usable.items() if row.norms[0] in BUDGETS]
         header = ["attack", "class", "kind", "untargeted", "targeted", "passes", "options"]
         page = with_table(page, library.module, header, rows)
     reasons = [[f"`{n}`", r.classes, r.unavailable] for n, r in everything.items() if r.unavailable]

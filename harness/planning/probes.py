@@ -78,6 +78,8 @@ class ProbeTask:
     generator: torch.Generator
     # For sharing costly steps between the probes of one model. Results must not depend on it.
     memo: dict[Hashable, Any]
+    # Each image's position in the source's test images.
+    indices: list[int]
 
 
 class Probing(Options):

@@ -261,7 +261,11 @@ class ProbeUnit(Unit):
         return self.probe.function
 
     def identity(self) -> object:
-        return "probe", self.chunk or self.context.data_fingerprint
+        return "probe", self.chunk or self.context.data_fingerprint, self._indices
+
+    @property
+    def _indices(self) -> list[int]:
+        return self.context.data.test.rows[self.chunk.indices].tolist() if self.chunk else []
 
     def compute(self, inputs: Inputs) -> Arrays:
         context, chunk, source = self.context, self.chunk, self.source
@@ -278,6 +282,7 @@ class ProbeUnit(Unit):
             seed=seed,
             generator=generator_for(seed, context.device),
             memo=inputs.memo(self.model),
+            indices=self._indices,
         )
         with seeded(seed), torch.enable_grad():
             found = self.probe.function(task, **self.probe.arguments)

@@ -55,6 +55,12 @@ class Task:
         return self.threat
 
     @property
+    def transformation(self) -> Transformation:
+        if not isinstance(self.threat, Transformation):
+            raise TypeError(f"the threat '{self.threat.name}' has no parameters: use task.threat")
+        return self.threat
+
+    @property
     def targeted(self) -> bool:
         return self.targets is not None
 
@@ -91,7 +97,9 @@ class Task:
 
     def steering(self, model: Classifier | None = None, **limits: bool) -> Steering:
         """The fast path for the model, or for a view of it. Its choices are noted."""
-        steering = Steering(model or self.model, self.images, self.threat, self.eps, **limits)
+        # The copy is tried in a search over pixels, which a transformation does not offer.
+        eps = math.inf if isinstance(self.threat, Transformation) else self.eps
+        steering = Steering(model or self.model, self.images, self.threat, eps, **limits)
         self.notes.setdefault("steering", steering.choices)
         return steering
 

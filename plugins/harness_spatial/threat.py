@@ -1,7 +1,7 @@
 """The threat of Engstrom et al.: a rotation and a translation."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -17,6 +17,8 @@ class Spatial(Transformation):
     """A turn of up to eps degrees about the centre, then up to `shift` pixels each way."""
 
     name = "spatial"
+    eps_name = "angle"
+    units: ClassVar = {"eps": "°", "shift": " px"}
 
     shift: Annotated[Number, Field(ge=0)] = 0
 

@@ -85,7 +85,10 @@ def test_workers_get_a_model_once_and_give_the_tables_of_one_process(run, tmp_pa
     written = {
         "data": {"use": "digits", "samples": 300},
         "models": {"m": {"use": "python", "factory": f"{tmp_path}/net.py:Net", "train": {}}},
-        "threats": {"t": {"norm": "l2", "eps": [0.5, 1], "target": "next"}},
+        "threats": {
+            "t": {"norm": "l2", "eps": [0.5, 1], "target": "next"},
+            "pose": {"use": "spatial", "eps": 20, "shift": 0.5},
+        },
         "attacks": {"strongest": None, "min-l2": {"steps": 10}, "lots": {"steps": 20}},
     }
     threads = torch.get_num_threads()
@@ -98,6 +101,7 @@ def test_workers_get_a_model_once_and_give_the_tables_of_one_process(run, tmp_pa
         torch.set_num_threads(threads)
     assert spread.exit_status == 0
     pd.testing.assert_frame_equal(spread.samples, alone.samples, check_exact=True)
+    assert len(alone["parameters"]) and spread["parameters"].equals(alone["parameters"])
     assert spread.record["units"]["computed"] == alone.record["units"]["computed"]
     arrivals = (tmp_path / "arrivals").read_text().split()
     assert len(arrivals) == len(set(arrivals) - {str(os.getpid())}) == 2

@@ -93,6 +93,19 @@ def test_searches_under_a_query_limit(on_gpu, norm, access):
     assert on_gpu(written).headline.robust_accuracy.item() < 1
 
 
+def test_poses_and_corruptions(run, on_gpu):
+    pytest.importorskip("imagecorruptions")
+    attacks = {"strongest": None, "grid": {"angles": 2, "shifts": 2}}
+    attacks |= {"art.spatial": {"num_rotations": 2, "num_translations": 1}}
+    threat = {"use": "spatial", "eps": 4, "shift": 0.1}
+    written = suite(attacks, data=labelled(6), analyses={"corruptions": {"only": ["contrast"]}})
+    written["threats"] = {"t": threat, "few": threat | {"access": "scores", "queries": 20}}
+    here, there = (each(written) for each in (run, on_gpu))
+    assert 0 < there.headline.robust_accuracy.min() < 1
+    assert there.samples.robust.equals(here.samples.robust)
+    assert there["corruptions"].equals(here["corruptions"])
+
+
 class WithConstants(nn.Module):
     def __init__(self):
         super().__init__()

@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Task, attack
+from harness import Task, Transformation, attack
 from harness.search import NORMS
 from harness_attacks.adaptive.oracle import Oracle
 from harness_attacks.adaptive.surrogates import Surrogate, working_surrogates
@@ -24,6 +24,7 @@ from harness_attacks.strongest.outsider import search_from_outside
 from harness_attacks.strongest.schedules import schedule_for
 from harness_attacks.strongest.selections import spaced
 from harness_attacks.strongest.stages import Stage
+from harness_attacks.transformations.search import search_parameters
 
 # The surrogates are compared on this many images.
 PILOT_IMAGES = 32
@@ -36,6 +37,7 @@ MOST_PASSES, WORTH_A_REPEAT = 3, 0.02
 @attack(
     norms=tuple(NORMS),
     other_threats=True,
+    transformations=True,
     gradient=False,
     metered=True,
     strong=True,
@@ -44,6 +46,8 @@ MOST_PASSES, WORTH_A_REPEAT = 3, 0.02
 )
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""
+    if isinstance(task.threat, Transformation):
+        return search_parameters(task, effort)
     if task.threat.access != "gradients":
         return search_from_outside(task, effort)
     glanced = glance(task)

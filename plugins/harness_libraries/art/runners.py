@@ -14,6 +14,7 @@ from harness import Task
 from harness.search import LAST_HIDDEN
 from harness_libraries.api import Form, best_over_draws, shown, warn
 from harness_libraries.art.bridge import as_array, build, generate
+from harness_libraries.art.poses import spatial as spatial
 from harness_libraries.art.starts import far_side
 from harness_libraries.art.table import SQUARE
 

@@ -239,6 +239,16 @@ ROWS = {
         needs=[square_images],
         runner="geoda",
     ),
+    "spatial": Row(
+        "SpatialTransformation",
+        "a grid of turns and whole shifts",
+        ("spatial",),
+        UNTARGETED,
+        NO_GRADIENT | {"passes": 775},
+        hidden=["max_rotation", "max_translation"],
+        defaults={"num_rotations": 31, "num_translations": 5},  # ART's grid is a single pose.
+        runner="spatial",
+    ),
     "composite": Row(
         "CompositeAdversarialAttackPyTorch", unavailable=NO_NORM + "it recolours and rotates"
     ),
@@ -247,7 +257,6 @@ ROWS = {
     "laser": Row("LaserAttack", unavailable=NO_NORM + "it draws a beam of light"),
     "patch": Row("AdversarialPatch", unavailable=NO_NORM + "it pastes a patch"),
     "shadow": Row("ShadowAttack", unavailable=NO_NORM + "it only penalises roughness and colour"),
-    "spatial": Row("SpatialTransformation", unavailable=NO_NORM + "it shifts and rotates"),
     "wasserstein": Row("Wasserstein", unavailable=NO_NORM + "it moves mass between pixels"),
     "decision-tree": Row(
         "DecisionTreeAttack", unavailable="it walks a tree's nodes, and attacks see only outputs"

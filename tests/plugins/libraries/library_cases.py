@@ -23,7 +23,7 @@ ROWS = {
     f"{library.module}.{name}": row
     for library in (ART, TORCHATTACKS)
     for name, row in library.rows.items()
-    if not row.unavailable
+    if not row.unavailable and row.norms[0] in NORMS
 }
 # Cheaper than the defaults, and enough for four small images.
 OPTIONS = {
