@@ -82,6 +82,8 @@ class ProbeTask:
     generator: torch.Generator
     # For sharing costly steps between the probes of one model. Results must not depend on it.
     memo: dict[Hashable, Any]
+    # Each image's position in the source's test images.
+    indices: list[int]
 
     def success(self, attack: Configured | Callable[[Task], Tensor], task: Task) -> Tensor:
         """Runs an attack on a task of the probe's making as a unit would: seeded, limited, judged.
