@@ -42,7 +42,7 @@ def probe_task(module, *, targeted=False, images=None):
     labels = model.predict(images).argmax(1)
     targets = (labels + 1) % model.classes if targeted else None
     generator = torch.Generator().manual_seed(0)
-    return harness.ProbeTask(model, None, images, labels, targets, images, 0, generator, {})
+    return harness.ProbeTask(model, None, images, labels, targets, images, 0, generator, {}, [])
 
 
 @cache
