@@ -33,8 +33,8 @@ from harness.threats.threat import Threat
 MOST_VALUES_SENT = 2**28
 # The core's code that runs inside a unit. The rest only decides what a unit is given.
 INSIDE_A_UNIT = (
-    *("threats/*", "judging/*", "search/*", "planning/units", "storage/seeds"),
-    *("data/pixels", "data/splits"),
+    *("threats/*", "judging/*", "search/*", "planning/units", "planning/probes"),
+    *("storage/seeds", "data/pixels", "data/splits"),
     *(f"models/{name}" for name in ("adapters", "batches", "classifier", "devices", "eval_mode")),
     *(f"models/{name}" for name in ("gradients", "outputs", "precision", "recurrent")),
 )
@@ -286,7 +286,11 @@ class ProbeUnit(Unit):
         )
         with seeded(seed), torch.enable_grad():
             found = self.probe.function(task, **self.probe.arguments)
-        return {
-            name: np.array(each.numpy(force=True) if isinstance(each, Tensor) else each)
-            for name, each in found.items()
-        }
+        return {name: _storable(name, each) for name, each in found.items()}
+
+
+def _storable(name: str, values: Any) -> NDArray[Any]:
+    array = np.array(values.numpy(force=True) if isinstance(values, Tensor) else values)
+    if array.dtype.kind not in "buif":
+        raise TypeError(f"expected numbers or booleans in '{name}', found {array.dtype}")
+    return array

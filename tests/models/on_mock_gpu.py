@@ -106,6 +106,11 @@ def test_poses_and_corruptions(run, on_gpu):
     assert there["corruptions"].equals(here["corruptions"])
 
 
+def test_planted_images(on_gpu):
+    written = suite(["fgsm"], data=labelled(12), analyses={"planted": {"images": 10}})
+    assert on_gpu(written)["planted"].found.item() > 5
+
+
 class WithConstants(nn.Module):
     def __init__(self):
         super().__init__()

@@ -21,6 +21,7 @@ RUNNABLE = (
     "first-run",
     "your-model",
     "suites",
+    "planted",
     "plugins",
     "long-runs",
     "defenses",
