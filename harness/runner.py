@@ -114,7 +114,10 @@ def evaluate(
     eps: float | str | Sequence[float | str],
     norm: str = "linf",
     target: str | None = None,
+    access: str = "gradients",
+    queries: int | None = None,
     attacks: Sequence[str] | Mapping[str, Any] | None = None,
+    certificates: Sequence[str] | Mapping[str, Any] | None = None,
     normalize: Mapping[str, Any] | None = None,
     weights: str | Path | None = None,
     weights_key: str | None = None,
@@ -158,6 +161,7 @@ def evaluate(
         "check_setup": check_setup,
         "reject": reject,
     }
+    outsider = {"access": access, "queries": queries}
     suite = {
         "name": getattr(model, "__name__", type(model).__name__),
         "seed": seed,
@@ -172,8 +176,9 @@ def evaluate(
             "select": "random" if samples else "first",
         },
         "models": {"model": entry},
-        "threats": {norm: {"norm": norm, "eps": eps, "target": target}},
+        "threats": {norm: {"norm": norm, "eps": eps, "target": target} | outsider},
         "attacks": attacks,
+        "certificates": certificates,
     }
     return run(
         suite, out=out or tempfile.mkdtemp(prefix="harness-"), device=device, progress=progress

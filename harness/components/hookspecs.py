@@ -45,6 +45,11 @@ class Hooks:
         raise NotImplementedError
 
     @hookspec
+    def harness_detectors(self) -> Offer:
+        """`detector(images: Tensor, model: Readout, *, options) -> Tensor`, high if suspect"""
+        raise NotImplementedError
+
+    @hookspec
     def harness_threats(self) -> Offer:
         """Subclasses of `Threat`, whose fields are their options."""
         raise NotImplementedError

@@ -19,6 +19,7 @@ KINDS = {
     "datasets": "dataset",
     "models": "model",
     "defenses": "defense",
+    "detectors": "detector",
     "threats": "threat",
     "attacks": "attack",
     "certificates": "certificate",

@@ -110,6 +110,7 @@ class ProbeTask:
             draws_seed=derive_seed(self.seed, "judge"),
             data=self.data if traits.reads_data else None,
             metered=traits.metered,
+            minds_rejection=traits.minds_rejection,
         )
         is_unbounded = traits.kind_under(task.threat) == "minimal"
         (outcome,) = attempt.outcomes(task.model, [math.inf if is_unbounded else task.eps])

@@ -37,6 +37,7 @@ INSIDE_A_UNIT = (
     *("storage/seeds", "data/pixels", "data/splits"),
     *(f"models/{name}" for name in ("adapters", "batches", "classifier", "devices", "eval_mode")),
     *(f"models/{name}" for name in ("gradients", "outputs", "precision", "recurrent")),
+    *(f"models/{name}" for name in ("detectors", "feeds", "rejection")),
 )
 NO_CODE = Contents("")
 
@@ -211,6 +212,7 @@ class AttackUnit(Unit):
             data=context.data if self.traits.reads_data else None,
             metered=self.traits.metered,
             proves=self.proves,
+            minds_rejection=self.traits.minds_rejection,
         )
 
     def outcomes(self, job: Sequence[Unit], inputs: Inputs) -> Iterator[Outcome]:

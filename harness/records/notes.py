@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+IGNORES_REJECTION = "it ignores that the model can reject an image"
+
 
 @dataclass(frozen=True)
 class SearchNotes:

@@ -4,6 +4,7 @@ from harness.planning.probes import Replay as Replay
 from harness.records.findings import NO_STRONG_ATTACK as NO_STRONG_ATTACK
 from harness.records.findings import Finding as Finding
 from harness.records.findings import findings_table as findings_table
+from harness.records.notes import IGNORES_REJECTION as IGNORES_REJECTION
 from harness.records.notes import SearchNotes as SearchNotes
 from harness.records.outcomes import Arrays as Arrays
 from harness.records.schemas import WORST_CASE as WORST_CASE

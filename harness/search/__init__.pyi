@@ -1,5 +1,6 @@
 from harness.data.pixels import round_to_8_bits as round_to_8_bits
 from harness.judging.criteria import HUGE as HUGE
+from harness.judging.criteria import REJECTED as REJECTED
 from harness.judging.criteria import Criterion as Criterion
 from harness.judging.criteria import Misclassification as Misclassification
 from harness.judging.criteria import TargetedMisclassification as TargetedMisclassification
@@ -9,9 +10,14 @@ from harness.models.classifier import LAST_HIDDEN as LAST_HIDDEN
 from harness.models.classifier import Classifier as Classifier
 from harness.models.devices import has_fast_bfloat16 as has_fast_bfloat16
 from harness.models.eval_mode import keeping_modes as keeping_modes
+from harness.models.feeds import FEEDS as FEEDS
+from harness.models.feeds import Feed as Feed
 from harness.models.gradients import gradient_if_any as gradient_if_any
 from harness.models.outputs import are_probabilities as are_probabilities
 from harness.models.outputs import logits_of_probabilities as logits_of_probabilities
+from harness.models.rejection import Readout as Readout
+from harness.models.rejection import excess_of as excess_of
+from harness.models.rejection import with_rejection as with_rejection
 from harness.search.active_set import ActiveSet as ActiveSet
 from harness.search.kernel import Search as Search
 from harness.search.steering import Steering as Steering

@@ -40,6 +40,7 @@ class Endpoint:
             batch_dependent=False,
             differentiable=False,
             last_weighted_layer=None,
+            unguarded=None,
             outputs=None if known is None else known.numpy(),
         )
         return self._model.but(

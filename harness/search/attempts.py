@@ -20,6 +20,7 @@ from harness.models.classifier import Classifier
 from harness.models.devices import wait_for
 from harness.models.eval_mode import weights_restored
 from harness.records.errors import Rejected, Skip
+from harness.records.notes import IGNORES_REJECTION
 from harness.records.outcomes import Arrays, Outcome, Record
 from harness.search.access import Endpoint
 from harness.search.certificates import Proof
@@ -56,6 +57,7 @@ class Attempt:
     data: Data | None
     metered: bool = False
     proves: bool = False
+    minds_rejection: bool = False
 
     def outcomes(self, model: Classifier, budgets: Sequence[float]) -> Iterator[Outcome]:
         """One search, then a verdict for each budget. Only a scalable attack takes several."""
@@ -121,12 +123,16 @@ class Attempt:
         return parts, {**vars(model.cost), "seconds": seconds, "notes": task.notes}
 
     def _attacked(self, task: Task) -> Callable[[float], Any]:
+        if task.model.rejects and not self.minds_rejection:
+            task.notes["hampered"] = IGNORES_REJECTION
+            task = replace(task, model=task.model.without_rejection)
         found = self.attack(task)
         return found if self.kind == "scalable" else lambda _: found
 
     def _proved(self, task: Task, rows: Tensor) -> Part:
         try:
-            proof = self.attack(task[rows])
+            # Where no allowed image has a wrong class, none has one that is accepted.
+            proof = self.attack(replace(task[rows], model=task.model.without_rejection))
         except Skip as skip:
             task.notes["skipped"] = str(skip)
             proof = Proof(torch.zeros_like(rows, dtype=torch.bool))

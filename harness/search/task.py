@@ -42,7 +42,8 @@ class Task:
 
     @cached_property
     def criterion(self) -> Criterion:
-        return criterion_for(self.labels, self.targets)
+        rejection = self.model.classes if self.model.rejects else None
+        return criterion_for(self.labels, self.targets, rejection)
 
     @cached_property
     def region(self) -> Region:

@@ -1,7 +1,7 @@
 """What an attack declares about itself, and where it therefore applies."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, get_args
 
 from torch import Tensor
@@ -41,6 +41,7 @@ class AttackTraits:
     gradient: bool = True
     scores: bool = False
     metered: bool = False
+    rejection: bool = False
     one_step: bool = False
     strong: bool = False
     counts: Collection[str] = ("steps", "rounds", "restarts")
@@ -53,6 +54,10 @@ class AttackTraits:
         if isinstance(threat, Transformation):
             return threat.name in self.norms or self.transformations
         return threat.name in self.norms or (self.other_threats and not isinstance(threat, Norm))
+
+    @property
+    def minds_rejection(self) -> bool:
+        return self.rejection or self.metered
 
     def kind_under(self, threat: Threat) -> Kind:
         """Under a query limit each budget has its own search, which ends at the first success."""
@@ -78,6 +83,8 @@ def attack(**traits: Any) -> Callable[[Function], Function]:
     scores: whether, without a gradient, it needs more than the model's decisions.
     metered: whether it queries only through `task.ask`, and so may take a whole chunk under a
         query limit. Any other attack then gets one image at a time.
+    rejection: whether it takes a model's output for "reject" into account, as a `metered` one
+        must. Any other attack gets the model without that output, and is not strong there.
     one_step: whether it takes a single step.
     strong: whether a headline may rest on it alone.
     counts: the options whose product is its number of steps.
@@ -133,7 +140,8 @@ def reason_to_skip(configured: Configured, setting: Setting) -> str | None:
         return f"{configured.name} has no {goal} mode"
     try:
         if traits.check:
-            traits.check(setting)
+            model = setting.model if traits.minds_rejection else setting.model.without_rejection
+            traits.check(replace(setting, model=model))
     except Skip as skip:
         return str(skip)
     return None

@@ -95,6 +95,7 @@ def _model_record(model: KeyedModel, plan: Plan, ledger: Ledger) -> dict[str, An
     records = [ledger.records.get(unit.key) for unit in (*units, *attacks)]
     return {
         "classes": profile.classes,
+        "reject": model.reject,
         "random": profile.random,
         "one_at_a_time": profile.batch_dependent or profile.shares_draws,
         "batch_dependent": profile.batch_dependent,

@@ -9,7 +9,7 @@ from torch import Tensor
 from harness import Data, Fitting, Model
 from harness_ecoc import codebooks
 from harness_ecoc.backbones import Backbone, Name
-from harness_ecoc.decoder import Activation, Ecoc
+from harness_ecoc.decoder import Activation, Ecoc, probabilities
 from harness_models.api import Training, fit, trainable
 
 DEFAULT_TRAINING = Training()
@@ -47,7 +47,7 @@ def ecoc(
         fit(ensemble, data.train, fine_tune or train, fitting, loss)
 
     gradients = train.gradients(data) + (fine_tune or train).gradients(data)
-    return Model(network, fit=both_stages, fit_gradients=gradients)
+    return Model(network, fit=both_stages, fit_gradients=gradients, probabilities=probabilities)
 
 
 def ecoc_softmax(

@@ -4,7 +4,7 @@ from typing import Any
 
 from harness import Data, ExistingPath, Factory, Model
 from harness_ecoc import codebooks
-from harness_ecoc.decoder import Activation, Ecoc
+from harness_ecoc.decoder import Activation, Ecoc, probabilities
 from harness_models.api import Normalization, instantiate, normalizer
 
 
@@ -23,4 +23,4 @@ def ecoc_python(
     words = codebooks.read(codebook)
     codebooks.require_rows(words, data)
     network = Ecoc(instantiate(factory, args, weights, weights_key), words, activation)
-    return Model(network, normalizer(normalize, data))
+    return Model(network, normalizer(normalize, data), probabilities=probabilities)

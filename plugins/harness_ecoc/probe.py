@@ -11,7 +11,8 @@ from harness_ecoc.logits import Logits
 
 def before_and_after(task: ProbeTask) -> dict[str, Tensor]:
     """Without a target, the class that the attack reached stands for it."""
-    model, stages = task.model, {"before": task.images, "after": task.adversarial}
+    model = task.model.without_rejection
+    stages = {"before": task.images, "after": task.adversarial}
     outputs = {stage: model.predict(images) for stage, images in stages.items()}
     targets = outputs["after"].argmax(1) if task.targets is None else task.targets
     rows, found = torch.arange(len(targets), device=targets.device), {"reached": targets}

@@ -1,36 +1,14 @@
 """A plain function from a batch of images to class scores or classes, as a module."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from harness import InputError, describe
-
-
-class Feed(NamedTuple):
-    """A form in which a function may want its images."""
-
-    on_cpu: bool = True
-    gradient: bool = True
-    array: bool = False
-
-    def of(self, images: Tensor) -> Any:
-        images = images if self.gradient else images.detach()
-        images = images.cpu() if self.on_cpu else images
-        return images.numpy() if self.array else images
-
-
-# The CPU comes first, since what a function holds cannot be moved to the suite's device.
-FEEDS = (
-    Feed(),
-    Feed(on_cpu=False),
-    Feed(gradient=False),
-    Feed(on_cpu=False, gradient=False),
-    Feed(gradient=False, array=True),
-)
+from harness.search import FEEDS, Feed
 
 
 class OnlyNames(InputError):

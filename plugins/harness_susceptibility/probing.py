@@ -27,7 +27,8 @@ def probe(
     if key not in task.memo:
         names = ("train", "test") if split == "all" else (split,)
         splits = [getattr(task.data, name) for name in names]
-        task.memo[key] = Survey(task.model, splits, layer=layer, size=size, seed=task.seed)
+        model = task.model.without_rejection
+        task.memo[key] = Survey(model, splits, layer=layer, size=size, seed=task.seed)
     survey: Survey = task.memo[key]
     if np.count_nonzero(survey.counts) < 2:
         raise InputError(

@@ -111,6 +111,21 @@ def test_planted_images(on_gpu):
     assert on_gpu(written)["planted"].found.item() > 5
 
 
+@pytest.mark.parametrize(
+    "reject",
+    [
+        {"confidence_below": 0.3},
+        {"detector": {"use": "feature-squeezing", "bits": 7}, "threshold": 1},
+        {"detector": lambda images: np.asarray(images).mean((1, 2, 3)), "threshold": 0.6},
+    ],
+)
+def test_models_that_reject(on_gpu, monkeypatch, reject):
+    shorten_searches(monkeypatch, 2)
+    written = suite(["strongest", "orthogonal-pgd"], data=labelled(4), eps=0.1)
+    written["models"]["m"]["reject"] = reject
+    assert on_gpu(written).headline.success_rate.item() > 0
+
+
 class WithConstants(nn.Module):
     def __init__(self):
         super().__init__()

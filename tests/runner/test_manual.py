@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = (
     "first-run",
     "your-model",
+    "rejection",
     "suites",
     "planted",
     "plugins",
