@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Annotated
 
@@ -15,6 +15,8 @@ from harness.search import NORMS, Box, Region, Search, are_probabilities
 from harness_attacks.adaptive.oracle import COMPARISON_DRAWS
 from harness_attacks.adaptive.scores import Scores
 from harness_attacks.draws import uniform
+from harness_attacks.patch.by_scores import elite_search
+from harness_attacks.patch.moves import Moves
 from harness_attacks.sparse_moves import SPARSE_MOVES
 
 # The paper halves the window's area at these points of a run of 10,000 queries.
@@ -76,27 +78,39 @@ def random_search(
     shortest: int = 0,
     patience: int | None = None,
 ) -> RandomSearch:
-    """Changes one window of the best point so far. A tie is accepted, so it can cross a plateau."""
-    moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass), **SPARSE_MOVES}
-    first, propose = moves.get(task.threat.name, (_stripes, _repaint))
-    height, width = task.images.shape[2:]
-    corners = uniform(task, steps, 4).tolist()
-    region = task.region[rows]
-    start = region.confine(region.clean + first(task, region.clean))
-    search = RandomSearch(task, rows, start=start, margin=scores.margin)
-    for step in search.steps(steps):
-        share = area / 2 ** bisect.bisect_left(HALVINGS, step * 10_000 / max(steps, shortest))
-        side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
-        candidates = search.best.index_select(0, search.places)
-        if step:
-            candidates = propose(task, search.region, candidates, side, corners[step])
-        search.observe(candidates, ask(candidates, search.rows))
+    """`shortest` is the least number of steps over which the windows shrink."""
+    search = RandomSearch(task, rows, margin=scores.margin)
+    if task.threat.name == "patch":
+        queries = elite_search(search, Moves(task, area), ask, steps)
+    else:
+        queries = _window_search(search, ask, steps, area, max(steps, shortest))
+    for step in queries:
         if not step:
             first_scores = search.best_scores.clone()
         if step == patience:
             search.finish((search.best_scores == first_scores)[search.places])
     search.flat = (search.best_scores == first_scores) & ~search.broken[rows]
     return search
+
+
+def _window_search(
+    search: Search, ask: Callable[[Tensor, Tensor], Tensor], steps: int, area: float, span: int
+) -> Iterator[int]:
+    """Changes one window of the best point so far. A tie is accepted, so it can cross a plateau."""
+    task, region = search.task, search.region
+    moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass), **SPARSE_MOVES}
+    first, propose = moves.get(task.threat.name, (_stripes, _repaint))
+    height, width = task.images.shape[2:]
+    corners = uniform(task, steps, 4).tolist()
+    search.best = region.confine(region.clean + first(task, region.clean))
+    for step in search.steps(steps):
+        share = area / 2 ** bisect.bisect_left(HALVINGS, step * 10_000 / span)
+        side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
+        candidates = search.best.index_select(0, search.places)
+        if step:
+            candidates = propose(task, search.region, candidates, side, corners[step])
+        search.observe(candidates, ask(candidates, search.rows))
+        yield step
 
 
 def _signs(task: Task, *shape: int) -> Tensor:

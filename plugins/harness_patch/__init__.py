@@ -5,4 +5,4 @@ from harness import hookimpl
 
 @hookimpl
 def harness_threats() -> dict[str, str]:
-    return {}
+    return {"patch": "harness_patch.threat:Patch"}

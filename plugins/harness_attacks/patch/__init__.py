@@ -1,0 +1,1 @@
+"""The searches under the threat `patch`: by gradients, by scores and by decisions."""
