@@ -23,9 +23,11 @@ from harness_attacks.strongest.stages import Schedule, Stage
 # The counts below are for a patch up to this side. A larger one has more colours to settle and
 # fewer places that differ, so it takes longer ascents at fewer places.
 USUAL_SIDE = 4
+# An image with fewer places than this tries fewer, down to this share.
+USUAL_PLACES, LEAST_SHARE = 1000, 0.5
 SURVEYED_CLASSES = 9
 # Further effort widens each stage's reach by this factor.
-DEEPER = 4
+DEEPER = 3
 
 # Chooses about so many patches for each row.
 Entry = Callable[[Atlas, Incumbents, Surrogate, Tensor, int], Field]
@@ -71,53 +73,61 @@ def _greyish(atlas: Atlas, places: Tensor) -> Tensor:
 
 def under_patch(task: Task) -> Schedule:
     atlas = Atlas(task)
-    scale = max(atlas.places.side / USUAL_SIDE, 1)
-
-    def stage(name: str, entry: Entry, count: int, reach: float, *heats: Heat) -> Stage:
-        count = min(math.ceil(count / scale), len(atlas.places))
-        longer = [
-            heat._replace(
-                steps=round(heat.steps * scale),
-                step=heat.step / math.sqrt(scale),
-                entrants=heat.entrants and math.ceil(heat.entrants / scale),
-            )
-            for heat in heats
-        ]
-
-        def climb(incumbents: Incumbents, surrogate: Surrogate, rows: Tensor, _: object) -> Search:
-            field = entry(atlas, incumbents, surrogate, rows, count)
-            return race(atlas, surrogate, rows, field, longer)
-
-        return Stage(name, partial(_within_reach, atlas, reach), climb)
+    stage = partial(_stage, atlas)
 
     def tries(name: str, entry: Entry, count: int, reach: float) -> Stage:
-        first, second = Heat(2, 0.7, 0.8), Heat(6, 0.5, 0.4, entrants=math.ceil(count / 8))
-        return stage(name, entry, count, reach, first, second)
+        heats = Heat(2, 0.7, 0.8), Heat(6, 0.5, 0.4, entrants=math.ceil(count / 10))
+        return stage(name, entry, count, reach, *heats)
 
     def ladder(widening: float) -> tuple[Stage, ...]:
         return (
-            tries("places", _promising, 12, 4 * widening),
-            tries("places", _promising, 32, 1.5 * widening),
-            tries("nearby", _nearby, 16, 0.6 * widening),
-            tries("places", _promising, 64, 0.5 * widening),
-            tries("places", _promising, 128, 0.25 * widening),
+            tries("places", _promising, 12, 3 * widening),
+            tries("places", _promising, 28, 0.8 * widening),
+            tries("nearby", _nearby, 16, 0.4 * widening),
+            tries("places", _promising, 64, 0.25 * widening),
+            tries("places", _promising, 96, 0.17 * widening),
         )
 
     def finish(widening: float) -> tuple[Stage, ...]:
-        restart = Heat(6, 0.7, 0.6), Heat(12, 0.4, 0.3, entrants=4)
+        reach, restart = 0.1 * widening, (Heat(6, 0.7, 0.6), Heat(12, 0.4, 0.3, entrants=3))
         return (
-            tries("nearby", _nearby, 32, 0.2 * widening),
-            stage("restarts", _anew, 24, 0.2 * widening, *restart),
-            stage("polish", _best, 1, 0.1 * widening * scale, Heat(20, 0.2, 0.05)),
+            tries("nearby", _nearby, 24, reach),
+            stage("restarts", _anew, 20, reach, *restart),
+            stage("polish", _best, 1, 2 * reach * _scale(atlas), Heat(20, 0.2, 0.05)),
         )
 
     scout = stage("scout", _steepest, 1, math.inf, Heat(5, 0.7, 0.8))
     return Schedule(
         pilot=scout,
-        opening=(scout, tries("places", _promising, 4, math.inf), *ladder(1)),
+        opening=(scout, tries("places", _promising, 6, math.inf), *ladder(1)),
         round=finish(1),
         deeper=(*ladder(DEEPER), *finish(DEEPER)),
     )
+
+
+def _scale(atlas: Atlas) -> float:
+    return max(atlas.places.side / USUAL_SIDE, 1)
+
+
+def _stage(atlas: Atlas, name: str, entry: Entry, count: int, reach: float, *heats: Heat) -> Stage:
+    """A race of `count` patches on each image within `reach`, fitted to the patch and the image."""
+    scale, places = _scale(atlas), len(atlas.places)
+    share = min(max(places / USUAL_PLACES, LEAST_SHARE), 1) / scale
+    count = min(math.ceil(count * share), places)
+    fitted = [
+        heat._replace(
+            steps=round(heat.steps * scale),
+            step=heat.step / math.sqrt(scale),
+            entrants=heat.entrants and math.ceil(heat.entrants * share),
+        )
+        for heat in heats
+    ]
+
+    def climb(incumbents: Incumbents, surrogate: Surrogate, rows: Tensor, _: object) -> Search:
+        field = entry(atlas, incumbents, surrogate, rows, count)
+        return race(atlas, surrogate, rows, field, fitted)
+
+    return Stage(name, partial(_within_reach, atlas, reach), climb)
 
 
 def _within_reach(atlas: Atlas, reach: float, incumbents: Incumbents) -> Runs:
