@@ -42,7 +42,7 @@ def component(library: Library, name: str) -> Callable[..., Tensor]:
     options = list(_options(library, row, signatures[row.class_names[0]]))
 
     def run(task: Task, **chosen: Any) -> Tensor:
-        class_name = row.class_for(task.norm.name)
+        class_name = row.class_for(task.threat.name)
         given = signature.bind(task, **chosen)
         given.apply_defaults()
         arguments = _arguments(library, row, task, signatures[class_name], given.kwargs)

@@ -38,10 +38,14 @@ def build(
 
 
 def generate(method: Any, task: Task, rows: Tensor | slice = slice(None), **more: Any) -> Tensor:
-    """ART gets real labels or targets, or it would attack its own guesses."""
-    goals = nn.functional.one_hot(task.goals[rows], method.estimator.nb_classes).float()
-    found = method.generate(as_array(task.images[rows]), **{"y": as_array(goals), **more})
+    goals = one_hot_goals(method, task, rows)
+    found = method.generate(as_array(task.images[rows]), **{"y": goals, **more})
     return torch.from_numpy(found).to(task.images)
+
+
+def one_hot_goals(method: Any, task: Task, rows: Tensor | slice = slice(None)) -> NDArray[Any]:
+    """ART gets real labels or targets, or it would attack its own guesses."""
+    return as_array(nn.functional.one_hot(task.goals[rows], method.estimator.nb_classes).float())
 
 
 def as_array(tensor: Tensor) -> NDArray[Any]:

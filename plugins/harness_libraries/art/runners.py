@@ -1,5 +1,6 @@
 """Ways to call an ART attack under this project's conventions."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from harness import Task
 from harness.search import LAST_HIDDEN
 from harness_libraries.api import Form, best_over_draws, shown, warn
-from harness_libraries.art.bridge import as_array, build, generate
+from harness_libraries.art.bridge import as_array, build, generate, one_hot_goals
 from harness_libraries.art.starts import far_side
 from harness_libraries.art.table import SQUARE
 
@@ -120,6 +121,25 @@ def evolved(name: str, task: Task, arguments: Arguments) -> Tensor:
     found = with_three_classes(name, task, arguments, "probabilities")
     delta = task.norm.denoised(found - task.images)
     return task.images + task.norm.project(delta, task.eps)
+
+
+def sticker(name: str, task: Task, arguments: Arguments) -> Tensor:
+    """Each image gets a patch of its own, and keeps the best of ART's random placements.
+
+    What rotation or rounding puts outside a square of the threat's side is cut off.
+    """
+    arguments, found = dict(arguments), task.images.clone()
+    placements = arguments.pop("placements")
+    for row in range(len(found)):
+        part, best = task[row : row + 1], -math.inf
+        method = build(name, part, arguments)
+        method.generate(as_array(part.images), one_hot_goals(method, part))
+        for _ in range(placements):
+            pasted = method.apply_patch(as_array(part.images), arguments["scale_max"])
+            pasted = part.region.project(torch.from_numpy(pasted).to(found))
+            if (margin := float(part.criterion.margin(task.model.predict(pasted)))) > best:
+                found[row], best = pasted[0], margin
+    return found
 
 
 def feature_adversaries(name: str, task: Task, arguments: Arguments) -> Tensor:

@@ -42,6 +42,24 @@ Adaptive = partial(
 Universal = partial(Row, norms=THREE_NORMS, hidden=["batch_size"], runner="universal")
 # The other strategy, CMA-ES, seeds itself from the clock.
 Evolved = partial(Row, traits=SCORE_BASED, runner="evolved")
+# ART's rate of 5 is for pixels up to 255.
+PATCH_RATE = 5 / 255
+Sticker = partial(
+    Row,
+    norms=("patch",),
+    from_suite={
+        "patch_shape": lambda task: (task.images.shape[1], int(task.eps), int(task.eps)),
+        "scale_max": lambda task: task.eps / min(task.images.shape[2:]),
+        # ART refuses two equal scales.
+        "scale_min": lambda task: (task.eps - 1e-6) / min(task.images.shape[2:]),
+    },
+    defaults={"learning_rate": PATCH_RATE},
+    added={"placements": 64},
+    hidden=["batch_size", "patch_location"],
+    types={"rotation_max": "non-negative"},
+    needs=[at_most("rotation_max", lambda _: 180, "half a turn")],
+    runner="sticker",
+)
 
 ROWS = {
     "fgsm": Row(
@@ -239,13 +257,23 @@ ROWS = {
         needs=[square_images],
         runner="geoda",
     ),
+    "patch": Sticker("AdversarialPatch", "a disc that is trained to work in any place"),
+    "patch-pytorch": Sticker(
+        "AdversarialPatchPyTorch",
+        "a square that is trained to work in any place",
+        defaults={"learning_rate": PATCH_RATE, "rotation_max": 0.0, "patch_type": "square"},
+        types={
+            "patch_type": ("square", "circle"),
+            "optimizer": ("Adam", "pgd"),
+            "distortion_scale_max": "fraction",
+        },
+    ),
     "composite": Row(
         "CompositeAdversarialAttackPyTorch", unavailable=NO_NORM + "it recolours and rotates"
     ),
     "graphite": Row("GRAPHITEWhiteboxPyTorch", unavailable=NO_NORM + "it designs stickers"),
     "graphite-blackbox": Row("GRAPHITEBlackbox", unavailable=NO_NORM + "it designs stickers"),
     "laser": Row("LaserAttack", unavailable=NO_NORM + "it draws a beam of light"),
-    "patch": Row("AdversarialPatch", unavailable=NO_NORM + "it pastes a patch"),
     "shadow": Row("ShadowAttack", unavailable=NO_NORM + "it only penalises roughness and colour"),
     "spatial": Row("SpatialTransformation", unavailable=NO_NORM + "it shifts and rotates"),
     "wasserstein": Row("Wasserstein", unavailable=NO_NORM + "it moves mass between pixels"),
