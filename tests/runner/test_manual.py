@@ -21,12 +21,14 @@ RUNNABLE = (
     "first-run",
     "your-model",
     "suites",
+    "planted",
     "plugins",
     "long-runs",
     "defenses",
     "report",
     "access",
     "certificates",
+    "smoothing",
 )
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 

@@ -27,6 +27,7 @@ SCORE_BASED = NO_GRADIENT | {"scores": True}
 READS_DATA = {"reads_data": True}
 DECISION_BASED = MINIMAL | NO_GRADIENT | READS_DATA
 NO_NORM = "no L∞, L2, L1 or L0 budget bounds it: "
+FREE_SHAPE = "no budget bounds it: it designs stickers of any shape, on the outline of an object"
 SQUARE = Square(tiles_fit=lambda height, width: height - height % 5 <= width, spare=1)
 
 Iterative = partial(Row, step=("eps_step", "max_iter"))
@@ -268,14 +269,23 @@ ROWS = {
             "distortion_scale_max": "fraction",
         },
     ),
+    "spatial": Row(
+        "SpatialTransformation",
+        "a grid of turns and whole shifts",
+        ("spatial",),
+        UNTARGETED,
+        NO_GRADIENT | {"passes": 775},
+        hidden=["max_rotation", "max_translation"],
+        defaults={"num_rotations": 31, "num_translations": 5},  # ART's grid is a single pose.
+        runner="spatial",
+    ),
     "composite": Row(
         "CompositeAdversarialAttackPyTorch", unavailable=NO_NORM + "it recolours and rotates"
     ),
-    "graphite": Row("GRAPHITEWhiteboxPyTorch", unavailable=NO_NORM + "it designs stickers"),
-    "graphite-blackbox": Row("GRAPHITEBlackbox", unavailable=NO_NORM + "it designs stickers"),
+    "graphite": Row("GRAPHITEWhiteboxPyTorch", unavailable=FREE_SHAPE),
+    "graphite-blackbox": Row("GRAPHITEBlackbox", unavailable=FREE_SHAPE),
     "laser": Row("LaserAttack", unavailable=NO_NORM + "it draws a beam of light"),
     "shadow": Row("ShadowAttack", unavailable=NO_NORM + "it only penalises roughness and colour"),
-    "spatial": Row("SpatialTransformation", unavailable=NO_NORM + "it shifts and rotates"),
     "wasserstein": Row("Wasserstein", unavailable=NO_NORM + "it moves mass between pixels"),
     "decision-tree": Row(
         "DecisionTreeAttack", unavailable="it walks a tree's nodes, and attacks see only outputs"
