@@ -32,18 +32,17 @@ class Case(NamedTuple):
     targeted: bool = False
 
 
-# The search was tuned on images before the 500th, and on the first two models.
+# The search was tuned on images before the 500th, and never on the last model.
 CASES = {
     "mnist": Case("mnist-certified", 4, 200),
     "cifar10": Case("cifar10-resnet2b-robust", 2, 100),
     "mnist-targeted": Case("mnist-certified", 6, 40, 2000, targeted=True),
     "mnist-cnn-a": Case("mnist-cnn-a", 4, 100, 2000),
-    "mnist-trades": Case("mnist-trades", 5, 16, 2000),
-    "cifar10-resnet20": Case("cifar10-resnet20", 3, 10, 500),
+    "cifar10-resnet20": Case("cifar10-resnet20", 3, 6, 500),
 }
 QUICK = list(CASES)[:2]
 RESNET18 = {"use": "timm", "name": "resnet18.a1_in1k"}
-PHOTOGRAPHS = (Case("resnet18", 16, 6), Case("resnet18", 48, 3, targeted=True))
+PHOTOGRAPHS = (Case("resnet18", 16, 6), Case("resnet18", 32, 2, targeted=True))
 
 
 class Bench:

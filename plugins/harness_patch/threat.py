@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from pydantic import field_validator
@@ -16,6 +17,8 @@ class Patch(Threat):
     """One square of side eps, anywhere in the image, takes any colours."""
 
     name = "patch"
+    eps_name = "side"
+    units: ClassVar = {"eps": " px"}
 
     @field_validator("eps")
     @classmethod

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from harness.search import Search
-from harness_attacks.draws import uniform
 from harness_attacks.patch.moves import Moves
 
 MOST_CELLS_ACROSS = 32
@@ -45,10 +44,9 @@ def elite_search(
         if step <= opening or step % NEW_PATCHES == 1:
             place, patch, turn = moves.anywhere(len(search)), moves.fresh(len(search)), 0 * every
         else:
-            gain = (
-                state.scores.amax(1).sub_(state.usual).clamp_(min=1e-30) / PATIENCE / moves.values
-            )
-            parent = every, state.scores.addcmul(state.failures, -gain[:, None]).argmax(1)
+            lead = state.scores.amax(1).sub_(state.usual).clamp_(min=1e-30)
+            toll = lead[:, None] / (PATIENCE * moves.values)
+            parent = every, (state.scores - toll * state.failures).argmax(1)
             place, patch, turn = state.places[parent], state.patches[parent], state.turns[parent]
             state.failures[parent] += 1
             if step % SHIFTS:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-
 from harness.search import Search
 from harness_attacks.adaptive.surrogates import Surrogate
 from harness_attacks.patch.atlas import Atlas

@@ -87,3 +87,7 @@ def test_a_patch_must_fit_the_shorter_edge():
     Patch(eps=7).check(COLOUR)
     with pytest.raises(harness.InputError, match="at most 7"):
         Patch(eps=8).check(COLOUR)
+
+
+def test_it_passes_the_authors_kit(threat_contract):
+    threat_contract(Patch(eps=3))
