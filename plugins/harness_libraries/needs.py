@@ -57,6 +57,11 @@ def more_values(least: int) -> Need:
     return need
 
 
+def rows_and_columns(setting: "Setting") -> str | None:
+    _, height, width = setting.data.shape
+    return f"images of at least 2×2, found {height}×{width}" if min(height, width) < 2 else None
+
+
 def square_images(setting: "Setting") -> str | None:
     _, height, width = setting.data.shape
     return None if height == width else f"square images, found {height}×{width}"

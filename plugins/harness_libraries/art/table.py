@@ -17,6 +17,7 @@ from harness_libraries.api import (
     more_values,
     square_images,
 )
+from harness_libraries.needs import rows_and_columns
 
 NORMS = {"linf": math.inf, "l2": 2, "l1": 1, "l0": 0}
 L2, TWO_NORMS, THREE_NORMS = ("l2",), ("linf", "l2"), ("linf", "l2", "l1")
@@ -58,7 +59,7 @@ Sticker = partial(
     added={"placements": 64},
     hidden=["batch_size", "patch_location"],
     types={"rotation_max": "non-negative"},
-    needs=[at_most("rotation_max", lambda _: 180, "half a turn")],
+    needs=[rows_and_columns, at_most("rotation_max", lambda _: 180, "half a turn")],
     runner="sticker",
 )
 
