@@ -18,7 +18,7 @@ from harness_libraries.torchattacks.table import TORCHATTACKS
 
 PAGE = Path(__file__).parents[1] / "docs" / "library-attacks.md"
 SAMPLES = 20
-BUDGETS = {"linf": "16/255", "l2": 2, "l1": 40, "l0": 40}
+BUDGETS = {"linf": "16/255", "l2": 2, "l1": 40, "l0": 40, "patch": 6}
 # Where the defaults take minutes an image, or break next to nothing. The table shows each.
 OPTIONS = {
     "art.boundary": {"max_iter": 100},
@@ -28,6 +28,8 @@ OPTIONS = {
     "art.elasticnet": {"binary_search_steps": 4, "initial_const": 0.1},
     "art.geoda": {"max_iter": 1000, "bin_search_tol": 0.001},
     "art.hopskipjump": {"max_iter": 10},
+    "art.patch": {"max_iter": 50, "learning_rate": 0.1},
+    "art.patch-pytorch": {"max_iter": 50, "learning_rate": 0.1},
     "art.pixel": {"max_iter": 5},
     "art.signopt": {"query_limit": 1000},
     "art.simba": {"max_iter": 500},
@@ -52,7 +54,7 @@ def suite_for(name, row):
         },
         "models": {"cnn": {"use": "cnn", "width": 8, "train": {"epochs": 10}}},
         "threats": {
-            f"{norm} {goal}": {"norm": norm, "eps": BUDGETS[norm], "target": rules[goal]}
+            f"{norm} {goal}": {"use": norm, "eps": BUDGETS[norm], "target": rules[goal]}
             for norm in row.norms
             for goal in row.goals
         },
@@ -69,7 +71,7 @@ def measured(name, row):
 
     def rates(goal):
         shown = [
-            f"{NORM_SIGNS[norm]} {summary.success_rate[f'{norm} {goal}']:.0%}"
+            f"{NORM_SIGNS.get(norm, norm)} {summary.success_rate[f'{norm} {goal}']:.0%}"
             for norm in (row.norms if goal in row.goals else ())
         ]
         return ", ".join(shown) or "no such mode"

@@ -14,7 +14,7 @@ ONE_STEP_GAP = 0.05
 WEAK_GAP = 0.2
 MANY_STEPS = 5
 # A few pixels are so few choices that random search beats PGD by far more, on any model.
-SPARSE_NORMS = ("l1", "l0")
+SPARSE_THREATS = ("l1", "l0", "patch")
 
 
 def check_strength(
@@ -128,13 +128,18 @@ def _sign_of_masking(case: Case, sound: list[str], gradient_fault: str | None) -
                 f"{name} leaves {case.scores[name].mean():.1%} without the model's own gradient, "
                 f"and the gradient attacks leave {left:.1%}"
             )
-    return _beaten_by_transfer(case, following)
+    return None if _is_sparse(case) else _beaten_by_transfer(case, following)
+
+
+def _is_sparse(case: Case) -> bool:
+    threat = case.results.record["suite"]["threats"][case.threat]
+    return threat.get("norm", threat.get("use")) in SPARSE_THREATS
 
 
 def _went_around_gradient(case: Case, attack: str) -> bool:
     """An ensemble may win by plain effort, which is no sign of masking; its notes tell which."""
     if not case.results.record["attacks"][attack]["strong"]:
-        return case.results.record["suite"]["threats"][case.threat].get("norm") not in SPARSE_NORMS
+        return not _is_sparse(case)
     diagnoses = case.diagnoses(attack)
     without_gradients = sum(each.broken_without_gradients for each in diagnoses)
     adapted = any(each.made_a_detour for each in diagnoses)

@@ -79,6 +79,17 @@ def test_sparse_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatc
     assert 0 < here == there < 0.9
 
 
+def test_the_searches_for_a_patch(on_gpu, monkeypatch):
+    steps = harness.search.ActiveSet.steps
+    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, count: steps(s, min(count, 5)))
+    attacks = {"strongest": None, "pgd": {"steps": 2}, "square": {"steps": 5}}
+    model = linear(2)
+    model[1].bias.data[0] += 3
+    written = suite(attacks | {"decision": {"queries": 8}}, model, labelled(12, model=model))
+    results = on_gpu(written | {"threats": {"t": {"use": "patch", "eps": 2}}})
+    assert 0 < results.headline.robust_accuracy.item() < 1
+
+
 @pytest.mark.parametrize("threat", [{}, L2])
 def test_the_search_by_decisions(on_gpu, threat):
     model = Through(linear(), after=lambda logits: logits.argmax(1))

@@ -16,8 +16,9 @@ from harness_attacks.decision.rays import Rays, Space
 from harness_attacks.decision.spots import SPOT_QUERIES, add_spots
 from harness_attacks.decision.starts import Starts, donors_of
 from harness_attacks.diagnosis import Adaptation, Diagnosis
+from harness_attacks.patch.by_decisions import search_patches
 
-DECISION_NORMS = ("linf", "l2")
+DECISION_NORMS = ("linf", "l2", "patch")
 QUERIES = 10_000
 # Under L∞, in queries for each cell of the image: a trial, and the part of it before any flips.
 BOX_TRIAL, EVOLUTION = 1.8, 0.5
@@ -60,6 +61,9 @@ def decision(task: Task, *, queries: PositiveInt = QUERIES) -> Tensor:
 
 def search_by_decisions(task: Task, limit: int, donors: tuple[Tensor, Tensor]) -> Outcome:
     """`donors` are images with their labels, toward which a search may start."""
+    if task.threat.name == "patch":
+        found = search_patches(queries := Queries(task, limit), donors)
+        return Outcome(found, queries.spent, _appraisal(task, limit, stranded=0))
     at_once = max(MOST_PIXELS // task.images[0].numel(), 1)
     parts = [
         _Plan(Queries(task[first : first + at_once], limit), donors).run()
@@ -75,6 +79,7 @@ def _appraisal(task: Task, limit: int, stranded: float) -> Adaptation:
         f"{limit:,} queries are too few": limit < QUERIES,
         "the images are too large to search pixel by pixel": task.images[0].numel() > MOST_CELLS,
         "under L2 it can stay well above a white-box search": task.threat.name == "l2",
+        "with a patch it can stay well above a white-box search": task.threat.name == "patch",
         "the model's randomness blurs each answer": task.model.random,
         f"no wanted class was found for {stranded:.0%} of the images": stranded > STRANDED_SHARE,
     }

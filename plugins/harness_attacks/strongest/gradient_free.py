@@ -87,7 +87,7 @@ def _how_square_wins(incumbents: Incumbents, rows: Tensor) -> str | None:
         return int((incumbents.margins[rows] > before + by * before.abs()).sum())
 
     keeps_up = _square(incumbents, rows, TRIAL_QUERIES) >= clean.lerp(before, KEEPING_UP)
-    if task.threat.name in SPARSE_MOVES:
+    if task.threat.name in (*SPARSE_MOVES, "patch"):
         gains = ahead(SPARSE_CLEAR_GAIN)
         wins = gains >= max(SPARSE_FEWEST_GAINS, SPARSE_GAINS_SHARE * len(rows))
     else:

@@ -16,14 +16,16 @@ from harness.search import NORMS, Classifier, decide, seeded
 from harness.search.traits import reason_to_skip
 from harness_libraries.art.table import ART
 from harness_libraries.torchattacks.table import TORCHATTACKS
+from harness_patch.api import Patch
 
-BUDGETS = {"linf": 0.3, "l2": 3.0, "l1": 20.0, "l0": 10.0}
+BUDGETS = {"linf": 0.3, "l2": 3.0, "l1": 20.0, "l0": 10.0, "patch": 6.0}
+THREATS = {**NORMS, "patch": Patch(eps=6)}
 SEED = 7
 ROWS = {
     f"{library.module}.{name}": row
     for library in (ART, TORCHATTACKS)
     for name, row in library.rows.items()
-    if not row.unavailable and row.norms[0] in NORMS
+    if not row.unavailable and row.norms[0] in THREATS
 }
 # Cheaper than the defaults, and enough for four small images.
 OPTIONS = {
@@ -36,6 +38,8 @@ OPTIONS = {
     "art.elasticnet": {"max_iter": 20, "binary_search_steps": 2, "initial_const": 1},
     "art.geoda": {"max_iter": 500},
     "art.hopskipjump": {"max_iter": 3, "max_eval": 100},
+    "art.patch": {"max_iter": 4, "learning_rate": 0.25, "placements": 2},
+    "art.patch-pytorch": {"max_iter": 4, "learning_rate": 0.25, "placements": 2},
     "art.pixel": {"max_iter": 8},
     "art.reacg": {"max_iter": 20, "nb_random_init": 1},
     "art.signopt": {"max_iter": 2, "k": 20, "num_trial": 10},
@@ -100,7 +104,7 @@ def task_for(norm="linf", goal="untargeted", *, eps=None, rows=slice(10, 14), th
         images[rows].clone(),
         labels[rows],
         (labels[rows] + 3) % model.classes if goal == "targeted" else None,
-        NORMS[norm],
+        THREATS[norm],
         BUDGETS[norm] if eps is None else eps,
         data=Data(Split(images.numpy(), labels.numpy())),
     )
@@ -113,7 +117,7 @@ def attacked(name, task, seed=SEED, **options):
         found = attack(task)
     assert torch.equal(task.images, clean)
     eps = math.inf if attack.target.traits.kind == "minimal" else task.eps
-    return admit(found, clean, task.norm, eps)
+    return admit(found, clean, task.threat, eps)
 
 
 def broken(task, images):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from library_cases import OPTIONS, ROWS, attacked, broken, skip_reason
+from library_cases import OPTIONS, ROWS, THREATS, attacked, broken, skip_reason
 from torch import nn
 
 from harness import Data, Split, Task
@@ -36,7 +36,7 @@ def linear_task(shape, norm, eps, goal="untargeted", classes=4, count=1):
     labels = network(images).argmax(1)
     targets = (labels[:count] + 1) % classes if goal == "targeted" else None
     model, data = Classifier.of(network, images), Data(Split(images.numpy(), labels.numpy()))
-    return Task(model, images[:count], labels[:count], targets, NORMS[norm], eps, data=data)
+    return Task(model, images[:count], labels[:count], targets, THREATS[norm], eps, data=data)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -45,7 +45,9 @@ def test_every_shape_gives_admissible_images_or_a_reason(name):
     row, options, ran = ROWS[name], OPTIONS.get(name, {}) | FEW_STEPS.get(name, {}), 0
     for shape in SHAPES:
         for norm in row.norms if "square" in name else row.norms[:1]:
-            task = linear_task(shape, norm, 2 if norm == "l0" else 0.01, row.goals[0])
+            task = linear_task(
+                shape, norm, {"l0": 2, "patch": min(3, *shape[1:])}.get(norm, 0.01), row.goals[0]
+            )
             if reason := skip_reason(name, task, **options):
                 assert reason.startswith(f"{name} needs ")
             else:

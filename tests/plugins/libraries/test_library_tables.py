@@ -111,7 +111,7 @@ def suite_with(**attack):
         ({"use": "torchattacks.mifgsm", "steps": 2.5}, "valid integer"),
         ({"use": "torchattacks.pifgsm"}, "needs images of 3 channels, found 1"),
         ({"use": "torchattacks.gn"}, "noise has no bound"),
-        ({"use": "art.patch"}, "pastes a patch"),
+        ({"use": "art.laser"}, "draws a beam"),
     ],
 )
 def test_bad_entries_are_refused_with_the_cause(attack, message):
