@@ -62,10 +62,16 @@ class ImageGrid(Block):
 class Section:
     """A text block is a paragraph of plain text. Sections appear by rising `order`.
 
-    One that `follows_threat` is shown only under the threats that its blocks name.
+    One that `follows_threat` is shown only under the threats that its blocks name. The page folds
+    `details` away below the blocks, and prints them only if the reader has opened them.
     """
 
     title: str
     blocks: Sequence[str | Table | Figure | ImageGrid]
     order: int = 50
     follows_threat: bool = field(default=False, kw_only=True)
+    details: Sequence[Block | str] = field(default=(), kw_only=True)
+
+    @property
+    def all_blocks(self) -> list[Block | str]:
+        return [*self.blocks, *self.details]

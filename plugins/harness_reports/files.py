@@ -27,7 +27,7 @@ def figures(
     formats: tuple[Literal["pdf", "svg", "png"], ...] = ("pdf", "svg"),
 ) -> None:
     """figures/: every figure of the report, as PDF and SVG."""
-    found = [block for each in sections for block in each.blocks if isinstance(block, Figure)]
+    found = [block for each in sections for block in each.all_blocks if isinstance(block, Figure)]
     (folder / "figures").mkdir()
     for number, figure in enumerate(found, 1):
         for file_format in formats:

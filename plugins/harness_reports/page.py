@@ -92,7 +92,7 @@ class _Switches:
         return Markup(text)
 
     def of_section(self, section: Section) -> Markup:
-        named = {block.threat for block in section.blocks if not isinstance(block, str)}
+        named = {block.threat for block in section.all_blocks if not isinstance(block, str)}
         if not section.follows_threat or None in named:
             return Markup()
         places = [str(place) for place, threat in enumerate(self._budgets) if threat in named]
