@@ -20,6 +20,13 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Paragraph(Block):
+    """Plain text that holds only for one threat, budget or model."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Table(Block):
     """`formats` maps a column to a format spec such as `.1%`. Missing values show as a dash.
 
@@ -67,7 +74,7 @@ class Section:
     """
 
     title: str
-    blocks: Sequence[str | Table | Figure | ImageGrid]
+    blocks: Sequence[Block | str]
     order: int = 50
     follows_threat: bool = field(default=False, kw_only=True)
     details: Sequence[Block | str] = field(default=(), kw_only=True)
