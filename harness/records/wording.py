@@ -5,8 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 
-def percent(fraction: float) -> str:
-    return "–" if math.isnan(fraction) else f"{fraction:.1%}"
+def percent(fraction: float, decimals: int = 1) -> str:
+    """The same text however the share was computed.
+
+    17/80 and 1 − 63/80 differ in their last bit, and would round to 21.2% and 21.3%.
+    """
+    return "–" if math.isnan(fraction) else f"{round(float(fraction), 7):z.{decimals}%}"
+
+
+def points(difference: float) -> str:
+    """A difference between shares in percentage points, with a second decimal if it needs one."""
+    decimals = 2 if 0 < round(abs(difference), 7) < 0.001 else 1
+    return percent(difference, decimals).removesuffix("%").replace("-", "−")
 
 
 def eps_text(eps: float) -> str:

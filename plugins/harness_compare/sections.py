@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness import Results, Section, Table
-from harness.reporting import measure_name, threat_terms
+from harness.reporting import Block, Paragraph, measure_name, points, threat_terms
 
 MOST_CLASSES = 16
 
@@ -24,23 +24,20 @@ def comparisons(results: Results) -> Iterator[Section]:
     )
     rows = rows.iloc[np.lexsort((-np.minimum(a, b), -np.maximum(a, b)))]
     ahead = rows["difference"] >= 0
-    low = 100 * rows["ci_low"].where(ahead, -rows["ci_high"])
-    high = 100 * rows["ci_high"].where(ahead, -rows["ci_low"])
+    low = rows["ci_low"].where(ahead, -rows["ci_high"])
+    high = rows["ci_high"].where(ahead, -rows["ci_low"])
     shown = pd.DataFrame(
         {
             "ahead": rows["model_a"].where(ahead, rows["model_b"]),
             "behind": rows["model_b"].where(ahead, rows["model_a"]),
-            "points": 100 * rows["difference"].abs(),
-            "95% interval": [
-                each.replace("-", "−") for each in map("{:z.1f} to {:z.1f}".format, low, high)
-            ],
+            "points": rows["difference"].abs().map(points),
+            "95% interval": list(map("{} to {}".format, low.map(points), high.map(points))),
             "p": ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in rows["p_value"]],
             "verdict": rows["verdict"].mask(rows["significant"], "a real difference"),
         }
     )
-    formats = {"points": ".1f"}
     tables = [
-        Table(f"Each pair, {title}", own, formats, ("ahead", "behind"), **view)
+        Table(f"Each pair, {title}", own, {}, ("ahead", "behind"), **view)
         for title, view, own in _views(results, rows, shown)
     ]
     text = (
@@ -48,7 +45,7 @@ def comparisons(results: Results) -> Iterator[Section]:
         f"differ (McNemar’s exact test). Each p is corrected for all {len(rows):,} comparisons of "
         "this run; the intervals are not."
     )
-    yield Section("Are the differences real?", [text, *tables], order=25)
+    yield Section("Are the differences real?", [text, *_left_out(results), *tables], order=25)
 
 
 def transfer(results: Results) -> Iterator[Section]:
@@ -59,21 +56,28 @@ def transfer(results: Results) -> Iterator[Section]:
     own = _figures(results, "summary")
     own = own[own["attack"].isin(rows["attack"]) & own["model"].isin(rows["source"])]
     rows = pd.concat([rows, own.assign(source=own["model"])], ignore_index=True)
-    models, tables = list(results.record["models"]), []
+    models, terms, blocks = list(results.record["models"]), threat_terms(results), list[Block]()
+    failed = pd.concat(
+        table[(table["status"] == "failed") & table["attack"].isin(rows["attack"])]
+        for table in (results.summary, results["transfer"])
+    )
     for title, view, each in _views(results, rows, rows):
+        caveat = "These successes count in the worst case."
+        if terms[view["threat"]].access != "gradients":
+            caveat = "They do not count in the worst case: this attacker has no other model."
+        if ((failed["threat"] == view["threat"]) & (failed["eps"] == view["eps"])).any():
+            caveat += " Some work failed here, so a cell may be empty or too low."
+        blocks.append(Paragraph(caveat, **view))
         rates = each.groupby(["source", "model"])["success_rate"].max()
         sources = [name for name in models if name in set(each["source"])]
         matrix = _matrix("made for", sources, rates.unstack().reindex(sources, columns=models))
-        tables.append(Table(f"Success, {title}", matrix, {}, ("made for",), True, **view))
+        blocks.append(Table(f"Success, {title}", matrix, {}, ("made for",), True, **view))
     text = (
         "Images made for the model of a row, tried on the model of a column: the share of that "
-        "model’s correct images that the best attack breaks. These successes count in the worst "
-        "case. A column whose darkest cell is off the diagonal was attacked badly on its own."
+        "model’s correct images that the best attack breaks. A column whose largest share is off "
+        "the diagonal was attacked badly on its own."
     )
-    terms = threat_terms(results)
-    if any(terms[name].access != "gradients" for name in rows["threat"].unique()):
-        text += " They do not count under a threat that gives only scores or labels."
-    yield Section("Transfer", [text, *tables], order=30, follows_threat=True)
+    yield Section("Transfer", [text, *blocks], order=30, follows_threat=True)
 
 
 def classes(results: Results) -> Iterator[Section]:
@@ -82,17 +86,16 @@ def classes(results: Results) -> Iterator[Section]:
     if rows is None or rows.empty:
         return
     names, models = np.array(results.class_names), list(results.record["models"])
-    weakest = rows.groupby("class")["robust_accuracy"].mean().nsmallest(MOST_CLASSES)
-    listed = np.sort(weakest.index)
 
     def by_class(each: pd.DataFrame, column: str) -> pd.DataFrame:
         shares = each.set_index(["class", "model"])[column].unstack()
+        listed = np.sort(shares.mean(axis=1).nsmallest(MOST_CLASSES).index)
         return _matrix("class", names[listed], shares.reindex(listed, columns=models))
 
     text = "Each class has only some of the images, so its figures are less sure than the headline."
-    if len(listed) < rows["class"].nunique():
-        text += f" The {len(listed)} weakest classes are listed; classes.csv has them all."
-    blocks: list[str | Table] = [text]
+    if rows["class"].nunique() > MOST_CLASSES:
+        text += f" Each table lists its {MOST_CLASSES} weakest classes; classes.csv has them all."
+    blocks: list[Block | str] = [text, *_left_out(results)]
     threats, headline = results.record["suite"]["threats"], results.headline
     doubted = (
         headline[headline["doubted"]].groupby(["threat", "eps"])["model"].agg(", ".join).to_dict()
@@ -123,6 +126,13 @@ def _worst_classes(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
             "images": first["samples"],
         }
     )
+
+
+def _left_out(results: Results) -> Iterator[Paragraph]:
+    rows = results.headline[results.headline["status"] != "ok"]
+    for _, view, each in _views(results, rows, rows):
+        models = ", ".join(each["model"] + " (" + each["status"] + ")")
+        yield Paragraph(f"Left out, for lack of a figure: {models}.", **view)
 
 
 def _figures(results: Results, name: str) -> pd.DataFrame:

@@ -2,12 +2,14 @@
 
 import math
 import numbers
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from harness import Table
+from harness.reporting import percent
 
 
 def cell_text(value: Any, spec: str | None = None) -> str:
@@ -19,6 +21,8 @@ def cell_text(value: Any, spec: str | None = None) -> str:
         return str(value)
     if math.isinf(value):
         return "∞" if float(value) > 0 else "−∞"
+    if spec and (share := re.fullmatch(r"\.(\d)%", spec)):
+        return percent(float(value), int(share[1]))
     return format(value, spec or ("," if isinstance(value, numbers.Integral) else ".4g"))
 
 

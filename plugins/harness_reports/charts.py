@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from harness import Figure, Results, Section
 from harness.reporting import Board, BoardRow, Score, leaderboards
-from harness_reports.plot import DOTTED, Entry, Plot, looks
+from harness_reports.plot import DOTTED, Entry, Plot, looks, not_drawn
 from harness_reports.sketch import FAINT, Look, Point, Sketch
 from harness_reports.views import MOST_BUDGETS
 
@@ -96,7 +96,8 @@ class _Curves:
             self._attacked(each, styles[each.model])
         plot.legend(_entries(shown, styles))
         key = _floor_key(board, "Bands:") if board.proved else ""
-        plot.notes(_conditions(board), key, board.statistical_note)
+        missing = not_drawn(board, [row.model for row in shown])
+        plot.notes(_conditions(board), key, board.statistical_note, missing)
         return plot.sketch
 
     def _runs(
@@ -177,5 +178,6 @@ def _trade_off(board: Board, place: int, styles: Mapping[str, Look]) -> Sketch:
             plot.draw(look.marker(*figure), look.colour, model=model, tip=tip + _in_words(score))
     plot.legend(_entries(shown, styles))
     key = _floor_key(board, "Bars:") if board.proved else ""
-    plot.notes(_conditions(board), key, board.statistical_note)
+    missing = not_drawn(board, [row.model for row in shown])
+    plot.notes(_conditions(board), key, board.statistical_note, missing)
     return plot.sketch

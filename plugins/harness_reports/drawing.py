@@ -1,5 +1,6 @@
 """Turns figures and pictures into image files' bytes, in one style."""
 
+import base64
 import io
 import warnings
 from typing import Any
@@ -50,10 +51,19 @@ def as_image(pixels: NDArray[Any]) -> Image.Image:
     return Image.fromarray(levels[:4].transpose(1, 2, 0) if len(levels) > 1 else levels[0])
 
 
-def thumbnail(pixels: NDArray[Any]) -> tuple[str, bytes]:
-    """The media type and the bytes. A large picture is shrunk and compressed with loss."""
-    image, buffer = as_image(pixels[: 3 if len(pixels) >= 3 else 1]), io.BytesIO()
+def visible(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The channels that a page shows: red, green and blue, or one grey."""
+    return pixels[: 3 if len(pixels) >= 3 else 1]
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def thumbnail(pixels: NDArray[Any]) -> str:
+    """As a data URI. A large picture is shrunk and compressed with loss."""
+    image, buffer = as_image(visible(pixels)), io.BytesIO()
     file_format = "png" if max(image.size) <= LARGEST_LOSSLESS else "jpeg"
     image.thumbnail((LARGEST_PICTURE, LARGEST_PICTURE))
     image.save(buffer, file_format, quality=85)
-    return f"image/{file_format}", buffer.getvalue()
+    return data_uri(f"image/{file_format}", buffer.getvalue())

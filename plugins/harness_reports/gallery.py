@@ -1,17 +1,21 @@
 """Examples of what the attacks did."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from harness import ImageGrid, Picture, Results, Section
-from harness.reporting import WORST_CASE, ThreatTerms, Trial, threat_terms
+from harness.reporting import WORST_CASE, Block, Paragraph, ThreatTerms, Trial, leaderboards, percent
+from harness_reports.views import MOST_BUDGETS
 
 MOST_PER_MODEL = 3
-# With many models and threats each gets fewer examples, to keep the page small.
-MOST_IN_ALL = 60
+# With many models and budgets each gets fewer examples, to keep the page small.
+MOST_SMALL, MOST_LARGE = 150, 60
+SMALL_VALUES = 3 * 32 * 32
+COLUMNS = "clean", "change", "adversarial"
 NO_CLASS = {-1: "NaN", -2: "rejected"}
 
 
@@ -35,40 +39,78 @@ def parameters_of(results: Results, trial: Trial) -> pd.DataFrame:
     return own.dropna(axis=1, how="all")
 
 
+def class_names(results: Results) -> dict[int, str]:
+    """By the numbers in `samples`. Classes that share a name are told apart by their number."""
+    counts = Counter(results.class_names)
+    return NO_CLASS | {
+        number: name if counts[name] == 1 else f"{name} ({number})"
+        for number, name in enumerate(results.class_names)
+    }
+
+
+def in_words(parameters: "pd.Series[float]") -> str:
+    return ", ".join(f"{name}\u00a0{value:z.3g}" for name, value in parameters.items())
+
+
 def gallery(results: Results) -> Iterator[Section]:
     """Clean image, perturbation and adversarial image."""
-    broken = kept_successes(results)
-    terms = threat_terms(results)
-    broken = broken[broken["threat"].isin([name for name in terms if not terms[name].members])]
-    groups = broken[broken["attack"] == WORST_CASE].groupby(["threat", "model"], sort=False)
-    if not groups.ngroups:
+    plain = _plain_successes(results)
+    groups = dict(iter(plain.groupby(["threat", "eps", "model"])))
+    boards = [each for each in leaderboards(results, MOST_BUDGETS) if not each.terms.members]
+    places = [(board, eps) for board in boards for eps in board.eps]
+    if not groups:
         return
-    count, grids = min(MOST_PER_MODEL, max(1, MOST_IN_ALL // groups.ngroups)), []
-    for (threat, model), rows in groups:
-        chosen = rows.drop_duplicates("position").head(count)
-        examples = [_example(results, row, terms[threat]) for row in chosen.itertuples()]
-        columns = "clean", "change", "adversarial"
-        title = f"{model}, {threat}{terms[threat].aside}"
-        grids.append(ImageGrid(title, columns, examples, threat=threat, model=model))
+    most = MOST_SMALL if np.prod(results.record["data"]["shape"]) <= SMALL_VALUES else MOST_LARGE
+    room, names, blocks = max(1, most // len(places)), class_names(results), list[Block]()
+    for board, eps in places:
+        terms, models = board.terms, [row.model for row in board.rows]
+        shown = [model for model in models if (terms.name, eps, model) in groups][:room]
+        for model in shown:
+            rows = groups[terms.name, eps, model].head(min(MOST_PER_MODEL, room // len(shown)))
+            examples = [_example(results, row, terms, names) for row in rows.itertuples()]
+            title = f"{model}, {terms.at(eps)}"
+            blocks.append(
+                ImageGrid(title, COLUMNS, examples, threat=terms.name, eps=eps, model=model)
+            )
+        if others := [model for model in models if model not in shown]:
+            text = f"No example here for {', '.join(others)}: look under Images."
+            blocks.append(Paragraph(text, threat=terms.name, eps=eps))
     text = (
-        "The first images broken at the smallest budgets. The change is magnified to fill the "
+        "The first images that were broken at this budget. The change is magnified to fill the "
         "range, with grey for none."
     )
-    yield Section("Gallery", [text, *grids], order=80, follows_threat=True)
+    yield Section("Gallery", [text, *blocks], order=80, follows_threat=True)
 
 
-def _example(results: Results, row: Any, terms: ThreatTerms) -> list[Picture]:
-    trial, names = results.trials[row.trial], results.class_names
+def _plain_successes(results: Results) -> pd.DataFrame:
+    """Those that a pair of classes can show.
+
+    A random model's success is picked on other draws than those that score it, and its commonest
+    class may stay the right one.
+    """
+    rows = kept_successes(results)
+    return rows[
+        (rows["attack"] == WORST_CASE)
+        & (rows["robust"] < 0.5)
+        & (rows["clean_prediction"] == rows["label"])
+        & (rows["prediction"] != rows["label"])
+    ]
+
+
+def _example(
+    results: Results, row: Any, terms: ThreatTerms, names: Mapping[int, str]
+) -> list[Picture]:
+    trial = results.trials[row.trial]
     clean = results.clean_images()[row.position]
     adversarial = results.adversarial_images(trial)[row.position]
     change = adversarial - clean
     attack = trial.attack if trial.model == row.model else f"{trial.attack} on {trial.model}"
-    caption = f"{attack}, {terms.budget(row.eps)}"
+    caption = f"{attack}, {terms.budget(trial.eps or row.eps)}"
     if row.index in (parameters := parameters_of(results, trial)).index:
-        values = parameters.loc[row.index].items()
-        caption += ": " + ", ".join(f"{name}\u00a0{value:z.3g}" for name, value in values)
+        caption += f": {in_words(parameters.loc[row.index])}"
+    draws = f" (fooled in {percent(1 - row.robust, 0)} of draws)" if row.robust else ""
     return [
-        Picture(clean, names[row.label]),
+        Picture(clean, f"{names[row.label]} (image\u00a0{row.index})"),
         Picture(0.5 + change / (2 * np.abs(change).max() or 1), caption),
-        Picture(adversarial, NO_CLASS.get(row.prediction) or names[row.prediction]),
+        Picture(adversarial, names[row.prediction] + draws),
     ]

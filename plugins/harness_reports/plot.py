@@ -2,10 +2,11 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from harness import Results
+from harness.reporting import Board
 from harness_reports.sketch import FAINT, FONT_SIZE, GRID, INK, Label, Look, Point, Shape, Sketch
 
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 420, 50, 402, 12, 222
@@ -26,6 +27,11 @@ class Entry(NamedTuple):
 
 def looks(results: Results) -> dict[str, Look]:
     return {model: Look(place) for place, model in enumerate(results.record["models"])}
+
+
+def not_drawn(board: Board, drawn: Container[str]) -> str:
+    missing = [row.model for row in board.rows if row.model not in drawn]
+    return f"Not drawn, for lack of a figure: {', '.join(missing)}." if missing else ""
 
 
 class Plot:
@@ -69,7 +75,8 @@ class Plot:
     def legend(self, entries: Iterable[Entry]) -> None:
         x = math.inf
         for whole, look, mark, model in entries:
-            name = whole if len(whole) <= LONGEST_NAME else whole[: LONGEST_NAME - 1] + "…"
+            half = (LONGEST_NAME - len(mark)) // 2  # Long names often differ only at their end.
+            name = whole if len(whole) <= 2 * half else f"{whole[: half - 1]}…{whole[-half:]}"
             width = 36 + LETTER_WIDTH * len(name + mark)
             if x + width > WIDTH + 10:
                 x, self.sketch.height = 8, self.sketch.height + 18

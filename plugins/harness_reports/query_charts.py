@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from harness import Figure, Results, Section
 from harness.reporting import WORST_CASE, Board, Score, leaderboards, percent
-from harness_reports.plot import DOTTED, Entry, Plot, looks
-from harness_reports.sketch import Look, Sketch
+from harness_reports.plot import DOTTED, Entry, Plot, looks, not_drawn
+from harness_reports.sketch import Look
 from harness_reports.views import MOST_BUDGETS
 
 MOST_STEPS = 120
@@ -69,14 +69,16 @@ def _figures(results: Results, board: Board) -> Iterator[Figure]:
             if (images := blocks.get((eps, row.model, WORST_CASE))) is not None
         }
         if worst:
-            sketch = _sketch(board, eps, "Worst case", list(worst.values()))
+            plot = _plot(board, eps, "Worst case", list(worst.values()))
+            plot.notes(not_drawn(board, worst))
+            sketch = plot.sketch
             title = f"{board.measure.capitalize()} against queries, {terms.at(eps)}"
             yield Figure(title, sketch, sketch.inches, threat=terms.name, eps=eps)
         for model in (row.model for row in board.rows):
             own = {name: blocks[key] for name in attacks if (key := (eps, model, name)) in blocks}
             # One attack alone is the worst case, unless another failed.
             if len(own) > (model in worst):
-                sketch = _sketch(board, eps, model, _of_model(worst.get(model), own, attacks))
+                sketch = _plot(board, eps, model, _of_model(worst.get(model), own, attacks)).sketch
                 title = f"Each attack on {model}, {terms.at(eps)}"
                 yield Figure(title, sketch, sketch.inches, threat=terms.name, eps=eps, model=model)
 
@@ -90,7 +92,7 @@ def _of_model(
     return curves
 
 
-def _sketch(board: Board, eps: float, subject: str, curves: Sequence[Curve]) -> Sketch:
+def _plot(board: Board, eps: float, subject: str, curves: Sequence[Curve]) -> Plot:
     limit = board.terms.queries or 1
     queries = np.unique(np.geomspace(1, limit, MOST_STEPS).round().astype(np.int64))
     end = math.log10(limit)
@@ -114,4 +116,4 @@ def _sketch(board: Board, eps: float, subject: str, curves: Sequence[Curve]) -> 
     plot.notes(f"{subject}, {board.terms.at(eps)}.")
     if any(each.score and each.score.proved for each in curves):
         plot.notes("Dotted: at least (proved), against any attacker.", board.statistical_note)
-    return plot.sketch
+    return plot

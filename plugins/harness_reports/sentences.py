@@ -1,9 +1,10 @@
 """A verdict in words: who wins, by how much, and how surely."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from harness.reporting import NO_STRONG_ATTACK, percent
+from harness.reporting import NO_STRONG_ATTACK, percent, points
 from harness_reports.verdict import LEVEL, Outcome, Verdict
 
 MOST_NAMED = 3
@@ -13,12 +14,12 @@ HEADLINES = {
     Outcome.ONLY_PROVED: "{best}: {figure}",
     Outcome.DOUBTED: "{the} figure of {best} is doubted",
     Outcome.ALONE: "{best}: {figure}",
-    Outcome.ALL_BROKEN: "No model withstands this budget",
+    Outcome.ALL_BROKEN: "No model{with_figure} withstands this budget",
     Outcome.TIED: "{best} and {second} are level",
     Outcome.TOO_CLOSE: "{best} and {second} are too close to call",
-    Outcome.APPEARS_TO_LEAD: "{best} appears to lead by {lead}",
-    Outcome.RESISTS_BEST: "{best} resists its targets best, by {lead}",
-    Outcome.LEADS: "{best} leads by {lead}",
+    Outcome.APPEARS_TO_LEAD: "{best} appears to lead by {lead}{among}",
+    Outcome.RESISTS_BEST: "{best} resists its targets best, by {lead}{among}",
+    Outcome.LEADS: "{best} leads by {lead}{among}",
     Outcome.WINS: "{best} wins by {lead}",
 }
 
@@ -38,6 +39,8 @@ def headline(verdict: Verdict) -> str:
         the="No winner: the" if others else "The",
         second=others and others[0].row.model,
         lead=others and _points(score.value - others[0].score.value),
+        with_figure="" if verdict.is_complete else " with a figure",
+        among="" if verdict.is_complete else " among the models with a figure",
     )
 
 
@@ -53,18 +56,19 @@ def detail(verdict: Verdict) -> str:
     if verdict.outcome is Outcome.NO_FIGURE and board.terms.members:
         return "A union needs a figure under each of its threats."
     if verdict.outcome in (Outcome.NOT_ATTACKED, Outcome.NO_FIGURE):
-        return "Only clean accuracy is known."
+        return _known_without_figure(verdict)
     size, _, last = board.terms.size(verdict.eps).rpartition(" ")
     where = f"at {size}\u00a0{last}{board.terms.aside}"
     kept = "off the attacker’s target" if board.targeted else "correct"
     if verdict.outcome is Outcome.ONLY_PROVED:
         subject = f"The smoothed classifier of {best.model}" if score.statistical else best.model
         return (
-            f"{subject} keeps at least {percent(score.floor)} of the images {kept} {where}. No "
-            "attack gave a figure, so the true one may be much higher."
+            f"{subject} keeps at least {percent(score.floor)} of the images {kept} {where}. "
+            "There is no attacked figure, so the true one may be much higher."
         )
     if score.value == 0:
-        return f"The attacks broke every image {where}."
+        whose = "" if verdict.is_complete else f" for {_listed([row.model for row, _ in judged])}"
+        return f"No image is left{whose} {where}: each was broken, or was wrong without an attack."
     is_trusted = score.strong and not score.doubts
     shares = ["at most " * (is_trusted and s.floor < s.value) + s.text for _, s in judged]
     subject = f"{best.model} keeps" if is_trusted else f"These attacks leave {best.model}"
@@ -74,12 +78,28 @@ def detail(verdict: Verdict) -> str:
     if verdict.outcome is Outcome.ALONE:
         subject = "" if score.strong else "it "
         return f"{text}, and {subject}gets {best.clean} right without an attack."
-    text += f", and {judged[1].row.model} {shares[1]}. "
-    cleanest = max((place.row for place in judged), key=lambda each: each.clean_accuracy)
-    if cleanest is best:
-        return f"{text}No model beats its clean accuracy of {best.clean}."
-    price = _points(cleanest.clean_accuracy - best.clean_accuracy)
-    return f"{text}Its clean accuracy is {best.clean}, {price} below that of {cleanest.model}."
+    text += f", and {judged[1].row.model} {shares[1]}"
+    return f"{text}{', which is doubted' * bool(judged[1].score.doubts)}. {_price(verdict)}"
+
+
+def _known_without_figure(verdict: Verdict) -> str:
+    if any(score.interval for _, score in verdict.places):
+        return "The attacks that finished give only an upper bound."
+    if all(math.isnan(row.clean_accuracy) for row, _ in verdict.places):
+        return "Not even clean accuracy is known."
+    return "Only clean accuracy is known."
+
+
+def _price(verdict: Verdict) -> str:
+    """A model on which an attack failed still has its clean accuracy."""
+    best = verdict.leader.row
+    known = [row for row, _ in verdict.places if not math.isnan(row.clean_accuracy)]
+    cleanest = max(known, key=lambda row: row.clean_accuracy)
+    text = f"The clean accuracy of {best.model} is {best.clean}"
+    if cleanest.clean_accuracy > best.clean_accuracy:
+        price = _points(cleanest.clean_accuracy - best.clean_accuracy)
+        return f"{text}, {price} below that of {cleanest.model}."
+    return text + (", which no model beats." if len(known) == len(verdict.places) else ".")
 
 
 def checks(verdict: Verdict, record: dict[str, Any]) -> list[Check]:
@@ -108,9 +128,9 @@ def _significance(verdict: Verdict) -> Iterator[Check]:
         title = "The lead may be chance." if test.difference else "There is no lead."
         yield Check("doubt", title, f"The top two are {test.verdict}.")
         return
-    low, high = sorted(100 * abs(limit) for limit in (test.ci_low, test.ci_high))
-    chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.2g}"
-    text = f"{low:.1f} to {high:.1f} points on the same {test.samples:,} images; {chance}."
+    low, high = sorted(math.copysign(1, test.difference) * x for x in (test.ci_low, test.ci_high))
+    chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
+    text = f"{points(low)} to {_points(high)} on the same {test.samples:,} images; {chance}."
     yield Check("good", "The lead is more than chance.", text)
 
 
@@ -118,9 +138,12 @@ def _strength(verdict: Verdict) -> Iterator[Check]:
     judged = verdict.judged
     if doubted := [each.model for each, score in judged if score.doubts]:
         yield Check("bad", "Doubted:", f"the figure for {_listed(doubted)}.")
-    if weak := [each.model for each, score in judged if not (score.strong or score.exact)]:
-        whose = "These figures" if len(weak) == len(judged) else f"Those of {_listed(weak)}"
+    weak = [place for place in judged if not (place.score.strong or place.score.exact)]
+    if above_0 := [each.model for each, score in weak if score.value]:
+        whose = "These figures" if len(above_0) == len(judged) else f"Those of {_listed(above_0)}"
         yield Check("doubt", "No strong attack contributed.", f"{whose} may be far too high.")
+    elif weak:
+        yield Check("good", "No stronger attack is needed", "where nothing is left.")
     elif inexact := sum(not score.exact for _, score in judged):
         which = "every figure" + " that is not exact" * (inexact < len(judged))
         yield Check("good", "A strong attack contributed", f"to {which}.")
@@ -139,10 +162,15 @@ def _soundness(verdict: Verdict, record: dict[str, Any]) -> Iterator[Check]:
         yield Check("bad", "Some work failed.", f"No figure for {_listed(failed)}.")
     elif record["failures"]:
         yield Check("doubt", "Some work failed", "elsewhere in this run.")
+    skipped = [each.model for each, score in places if score.status == "skipped"]
+    if skipped and verdict.board.attacked:
+        yield Check("doubt", "Not attacked:", f"{_listed(skipped)}, so there is no figure.")
     if flagged := [each.model for each, _ in places if set(each.cautions) - {NO_STRONG_ATTACK}]:
         yield Check("bad", "Serious findings", f"for {_listed(flagged)}.")
+    elif failed or record["failures"]:
+        yield Check("doubt", "No serious finding", "in the work that finished.")
     else:
-        yield Check("good", "No serious finding", "in any model.")
+        yield Check("good", "No serious finding", "under this threat.")
     if record["missed"]:
         yield Check("bad", "An expectation was missed.", "See the findings.")
     elif record["suite"]["expect"]:
@@ -150,7 +178,7 @@ def _soundness(verdict: Verdict, record: dict[str, Any]) -> Iterator[Check]:
 
 
 def _points(difference: float) -> str:
-    return f"{100 * difference:.{1 if difference >= 0.001 else 2}f} points"
+    return f"{points(difference)} points"
 
 
 def _listed(names: list[str]) -> str:

@@ -44,6 +44,11 @@ class Verdict:
         return [place for place in self.places if place.score.status == "ok"]
 
     @property
+    def is_complete(self) -> bool:
+        """Whether every model has a figure. If not, nothing may be said of all models."""
+        return len(self.judged) == len(self.places)
+
+    @property
     def proved(self) -> list[Place]:
         return [place for place in self.places if place.score.proved]
 
@@ -73,8 +78,7 @@ class Verdict:
         if self.board.targeted:
             return Outcome.RESISTS_BEST
         # A lead that is untested, or over an incomplete field, is no win.
-        wins = self.test is not None and len(judged) == len(self.places)
-        return Outcome.WINS if wins else Outcome.LEADS
+        return Outcome.WINS if self.test is not None and self.is_complete else Outcome.LEADS
 
 
 def verdict_at(board: Board, column: int, tests: dict[Any, Any]) -> Verdict:

@@ -1,24 +1,107 @@
-"use strict";
-const controls = document.getElementById("controls");
-const switched = document.querySelectorAll("[data-threat], [data-models]");
+// The switches, the address, sorting, focus and printing.
+const byId = (id) => document.getElementById(id);
+const controls = byId("controls");
+const menu = controls.querySelector("details");
+const threats = [...controls.querySelectorAll("[name=threat]")];
+const modelBoxes = [...controls.querySelectorAll("[name=model]")];
+const filters = [...(byId("filters")?.elements ?? [])];
+const switched = document.querySelectorAll("[data-views], [data-models]");
+let section = "";
+
+const chosenThreat = () => threats.find((each) => each.checked);
+const budgetsOf = (threat) => [...controls.querySelectorAll(`[name=eps${threat.value}]`)];
+const chosenBudget = () => budgetsOf(chosenThreat()).find((each) => each.checked);
+const namesOf = (inputs) => inputs.map((each) => each.dataset.name);
+const hiddenModels = () => namesOf(modelBoxes.filter((each) => !each.checked));
 
 function showChosen() {
-  const choices = new FormData(controls);
-  const threat = choices.get("threat");
-  const eps = choices.get(`eps${threat}`);
-  const models = new Set(choices.getAll("model"));
+  const view = chosenBudget().value;
   for (const element of switched) {
-    const needs = element.dataset;
+    const { views, models } = element.dataset;
     const shown =
-      (needs.threat ?? threat).split(" ").includes(threat) &&
-      (needs.eps ?? eps) === eps &&
-      (needs.models?.split(" ") ?? []).every((model) => models.has(model));
+      (views ?? view).split(" ").includes(view) &&
+      (models?.split(" ") ?? []).every((model) => modelBoxes[model].checked);
     element.toggleAttribute("hidden", !shown);
   }
-  const all = controls.querySelectorAll("[name=model]").length;
-  controls.elements.count.value = models.size < all ? `${models.size} of ${all}` : "";
-  const chosen = controls.querySelector(`[name=eps${threat}]:checked`).parentElement;
-  chosen.parentElement.scrollLeft = chosen.offsetLeft - chosen.parentElement.clientWidth / 2;
+  const [hidden, all] = [hiddenModels(), modelBoxes.length];
+  controls.elements.count.value = hidden.length ? `${all - hidden.length} of ${all}` : "";
+  byId("hidden-models").hidden = !hidden.length;
+  byId("hidden-models").firstElementChild.textContent = hidden.join(", ");
+  for (const { parentElement: label } of [chosenThreat(), chosenBudget()]) {
+    const row = label.parentElement;
+    row.scrollLeft = label.offsetLeft - Math.max(0, row.clientWidth - label.offsetWidth) / 2;
+  }
+  return globalThis.showImages?.();
+}
+
+// The address goes by names, so a link still holds after a rerun with more models or budgets.
+function writeAddress(method = "replaceState") {
+  const [threat, eps] = namesOf([chosenThreat(), chosenBudget()]);
+  const address = new URLSearchParams({ threat, eps });
+  for (const model of hiddenModels()) address.append("hide", model);
+  for (const { name, value, type, checked } of filters) {
+    if (value && (type !== "checkbox" || checked)) address.set(name, value);
+  }
+  if (section) address.set("section", section);
+  try {
+    history[method](null, "", `#${address}`.replaceAll("%2F", "/"));
+  } catch {
+    // A mail program's preview may have no address to change.
+  }
+}
+
+async function readAddress() {
+  const text = location.hash.slice(1);
+  const address = new URLSearchParams(text.includes("=") ? text : { section: text });
+  const unknown = [];
+  function pick(key, inputs, checked) {
+    for (const name of address.getAll(key)) {
+      const input = inputs.find((each) => each.dataset.name === name);
+      if (input) input.checked = checked;
+      else unknown.push(`${key} ${name}`);
+    }
+  }
+  controls.reset();
+  pick("threat", threats, true);
+  pick("eps", budgetsOf(chosenThreat()), true);
+  pick("hide", modelBoxes, false);
+  for (const field of filters) {
+    const value = address.get(field.name) ?? "";
+    if (field.type === "checkbox") field.checked = Boolean(value);
+    else field.value = value;
+    if (field.selectedIndex < 0) {
+      unknown.push(`${field.name} ${value}`);
+      field.value = "";
+    }
+  }
+  byId("unknown-view").hidden = !unknown.length;
+  byId("unknown-view").firstElementChild.textContent = unknown.join(", ");
+  section = address.get("section") ?? "";
+  await showChosen();
+  if (section && !unknown.length) byId(section)?.scrollIntoView();
+}
+
+// What is being read stays where it is, though the sections above it grow or shrink.
+function switchView() {
+  const top = controls.getBoundingClientRect().bottom;
+  const read = [...document.querySelectorAll("main > section")].find(
+    (each) => each.getBoundingClientRect().bottom > top + 80,
+  );
+  const before = read?.getBoundingClientRect().top;
+  byId("unknown-view").hidden = true;
+  showChosen();
+  const stays = read && !read.hidden && read.id !== "leaderboard";
+  if (stays) scrollBy(0, read.getBoundingClientRect().top - before);
+  section = stays ? read.id : "";
+  writeAddress();
+}
+
+function goTo(target) {
+  section = target.id;
+  writeAddress("pushState");
+  target.tabIndex = -1;
+  target.focus({ preventScroll: true });
+  target.scrollIntoView();
 }
 
 function numberIn(cell) {
@@ -45,13 +128,34 @@ function sortBy(heading) {
   heading.setAttribute("aria-sort", rising ? "ascending" : "descending");
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", (event) => {
+  const { target } = event;
   if (target.matches("th button")) sortBy(target.parentElement);
-  if (!target.closest("#controls details")) controls.querySelector("details").open = false;
+  if (!menu.contains(target)) menu.open = false;
+  const linked = target.matches("a[href^='#']") && byId(target.hash.slice(1));
+  if (linked) {
+    event.preventDefault();
+    goTo(linked);
+  }
+});
+document.addEventListener("focusin", ({ target }) => {
+  if (!menu.contains(target)) menu.open = false;
+});
+// Escape closes one thing, and the focus goes back to what opened it.
+document.addEventListener("keydown", ({ key, target }) => {
+  if (key !== "Escape" || (target.type === "search" && target.value)) return;
+  const fold = menu.open ? menu : target.closest("details[open]");
+  if (!fold) return globalThis.closeImage?.();
+  fold.open = false;
+  fold.firstElementChild.focus();
 });
 addEventListener("beforeprint", () => {
-  for (const each of document.querySelectorAll("#findings details")) each.open = true;
+  const closed = document.querySelectorAll("#findings details.model:not([open])");
+  for (const each of closed) each.open = true;
+  addEventListener("afterprint", () => closed.forEach((each) => (each.open = false)), { once: true });
 });
-controls.addEventListener("change", showChosen);
+addEventListener("hashchange", readAddress);
+addEventListener("DOMContentLoaded", readAddress);
+controls.addEventListener("change", switchView);
+controls.addEventListener("submit", (event) => event.preventDefault());
 controls.hidden = false;
-showChosen();
