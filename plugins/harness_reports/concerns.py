@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from harness import Results
-from harness.reporting import Trial, eps_text
+from harness.reporting import NO_STRONG_ATTACK, Trial, eps_text
 from harness_reports.switches import Switches, Views
 from harness_reports.views import View
 
@@ -73,7 +73,7 @@ def _finding(row: Any, results: Results, switches: Switches) -> Concern:
     views = Views(
         number
         for number, view in enumerate(switches.views)
-        if any(threat in reached for threat, _ in _searched(view))
+        if any(threat in reached for threat, _ in _searched(view)) and _holds(row, view)
     )
     doubts = Views(
         number
@@ -84,6 +84,16 @@ def _finding(row: Any, results: Results, switches: Switches) -> Concern:
     )
     names = row.model, row.code, row.attack, row.threat if len(threats) > 1 else ""
     return Concern(row.severity, row.message, views, *names, doubts)
+
+
+def _holds(row: Any, view: View) -> bool:
+    """These findings are made once for all threats, though they may be true of only some."""
+    places = view.verdict.places
+    if row.code == NO_STRONG_ATTACK:
+        return any(each.model == row.model for each, _ in view.verdict.weak)
+    if row.code == "not-attacked":
+        return any(each.model == row.model and s.status == "skipped" for each, s in places)
+    return row.code != "not-certified" or bool(view.board.unproved)
 
 
 def _searched(view: View) -> list[tuple[str, float]]:

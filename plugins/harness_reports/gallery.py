@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from harness import ImageGrid, Picture, Results, Section
-from harness.reporting import WORST_CASE, Block, Paragraph, ThreatTerms, Trial, leaderboards, percent
+from harness.reporting import (
+    WORST_CASE,
+    Block,
+    Paragraph,
+    ThreatTerms,
+    Trial,
+    leaderboards,
+    percent,
+)
 from harness_reports.views import MOST_BUDGETS
 
 MOST_PER_MODEL = 3

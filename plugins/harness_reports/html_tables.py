@@ -9,8 +9,8 @@ from harness import Table
 from harness_reports.cells import numeric_columns, text_rows
 from harness_reports.switches import Switches
 
-# Longer text wraps.
-LONGEST_TEXT = 20
+# A longer text wraps, and so does a longer word in a heading.
+LONGEST_TEXT, LONGEST_WORD = 20, 10
 # What the width of a sheet of paper holds: in half of it, at full size, and in small type.
 LETTERS = {"half": 45, "full": 100, "small": 140}
 
@@ -23,8 +23,11 @@ def table_html(table: Table, switches: Switches) -> Markup:
     for place, is_numeric in enumerate(numeric_columns(table)):
         longest = max(map(len, columns[place]), default=0)
         kind = "" if is_numeric else f' class="text{" long" * (longest > LONGEST_TEXT)}"'
-        starts.append(f"{switches.when(models=[names[place]] * (table.matrix and place > 0))}{kind}")
-        letters += 2 + max(min(longest, LONGEST_TEXT), min(len(str(names[place])), 6))
+        starts.append(
+            f"{switches.when(models=[names[place]] * (table.matrix and place > 0))}{kind}"
+        )
+        widest_word = max(map(len, str(names[place]).split()), default=0)
+        letters += 2 + max(min(longest, LONGEST_TEXT), min(widest_word, LONGEST_WORD))
     head = "".join(map("<th{}><button>{}</button>".format, starts, map(escape, names)))
     lines = []
     for values, texts in rows:

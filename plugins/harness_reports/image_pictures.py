@@ -35,16 +35,15 @@ def pictures(
         results.samples[name].to_numpy().reshape(-1, count)
         for name in ("success", "trial", "index")
     )
-    found, room, changes = {}, most_bytes, _Changes(results)
-    for position in range(kept if most_bytes else 0):
-        for blocks in [is_offered] * (room > most_bytes / 2) + [is_worst]:
+    found: dict[int, dict[str, Any]] = {}
+    size, changes = 0, _Changes(results)
+    for blocks, room in ((is_offered, most_bytes / 2), (is_worst, most_bytes)):
+        for position in range(len(found), kept if room else 0):
             trials = np.unique(trial[blocks & success[:, position], position]).tolist()
             entry = changes.of(position, index[0, position], trials)
-            if (size := len(json.dumps(entry))) <= room:
+            if size + (more := len(json.dumps(entry))) > room:
                 break
-        else:
-            break
-        found[int(index[0, position])], room = entry, room - size
+            found[int(index[0, position])], size = entry, size + more
     return found
 
 
@@ -70,7 +69,7 @@ class _Changes:
 
     def _notes(self, index: int, trials: list[int]) -> Iterator[str]:
         for table in map(self._parameters, trials):
-            yield in_words(table.loc[index]) if index in table.index else ""
+            yield in_words(table.loc[index]) if len(table) and index in table.index else ""
 
 
 def _shrunk(image: NDArray[Any]) -> NDArray[Any]:

@@ -138,11 +138,10 @@ def _strength(verdict: Verdict) -> Iterator[Check]:
     judged = verdict.judged
     if doubted := [each.model for each, score in judged if score.doubts]:
         yield Check("bad", "Doubted:", f"the figure for {_listed(doubted)}.")
-    weak = [place for place in judged if not (place.score.strong or place.score.exact)]
-    if above_0 := [each.model for each, score in weak if score.value]:
+    if above_0 := [each.model for each, score in verdict.weak if score.value]:
         whose = "These figures" if len(above_0) == len(judged) else f"Those of {_listed(above_0)}"
         yield Check("doubt", "No strong attack contributed.", f"{whose} may be far too high.")
-    elif weak:
+    elif verdict.weak:
         yield Check("good", "No stronger attack is needed", "where nothing is left.")
     elif inexact := sum(not score.exact for _, score in judged):
         which = "every figure" + " that is not exact" * (inexact < len(judged))

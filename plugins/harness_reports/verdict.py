@@ -49,6 +49,11 @@ class Verdict:
         return len(self.judged) == len(self.places)
 
     @property
+    def weak(self) -> list[Place]:
+        """Those whose figure neither a strong attack nor a proof vouches for."""
+        return [place for place in self.judged if not (place.score.strong or place.score.exact)]
+
+    @property
     def proved(self) -> list[Place]:
         return [place for place in self.places if place.score.proved]
 

@@ -61,7 +61,6 @@ function decisionOf(entry, at) {
 
 function distanceOf(entry, at, view) {
   const code = entry.distance(at);
-  if (!code) return "–";
   const text = Number(`${code % 1024}e${(code >> 10) - 32}`) + view.unit;
   return entry.outcome(at) === BROKEN ? text : `${text}, past the budget`;
 }
@@ -109,7 +108,7 @@ function showList(images, worst, view) {
     open.setAttribute("aria-label", `Image ${index}`);
     const results = worst.map((each) => {
       const decision = decisionOf(each, at);
-      return textCell("td", outcomeOf(each, at, view), decision === className(images.label(at)) ? "" : ` ${decision}`);
+      return textCell("td", outcomeOf(each, at, view), !decision || decision === className(images.label(at)) ? "" : ` →\u00a0${decision}`);
     });
     return make("tr", {}, textCell("td", open), textCell("td", className(images.label(at))), ...results);
   };
@@ -185,10 +184,10 @@ async function imagePanel(images, models, view) {
   ]);
   const target = entries.flat().find((each) => !each.missing)?.target(at);
   const title = `Image ${index}, class ${className(images.label(at))}` + (target ? `, target ${className(target - 1)}` : "");
-  const key = make("p", {}, `${view.title}. Each pair of pictures is the change, magnified, and the adversarial image.`);
+  const key = make("p", {}, `${view.title}. A broken image has two pictures: the change, magnified, and the adversarial image.`);
   const parts = entries.flatMap((own, place) => {
     const [name, known] = [data.models[models[place]], own.find((each) => !each.missing)];
-    const clean = known ? [make("small", {}, ` without an attack: ${data.classes[known.clean(at)]}`)] : [];
+    const clean = known ? [make("small", {}, ` · class without an attack: ${data.classes[known.clean(at)]}`)] : [];
     const cards = own.map((each) => attackCard(each, at, name, view, paint));
     return [make("h4", {}, name, ...clean), make("div", { className: "cards" }, ...cards)];
   });

@@ -1,5 +1,6 @@
 import os
 import shutil
+from urllib.parse import urlencode
 
 import pytest
 from hostile import CLASS_NAMES, MASKED, NOISY, PLAIN, THREAT
@@ -94,13 +95,13 @@ def visit(browser):
     """Opens a run's report. The test fails on any console message, error, dialog or request."""
     incidents, pages = [], []
 
-    def open_report(results, width=1280, **options):
+    def open_report(results, view="", width=1280, **options):
         url = (results.folder / "report.html").resolve().as_uri()
         page = browser.new_page(viewport={"width": width, "height": 800}, **options)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda incident: incidents.append(incident))
         page.on("request", lambda request: request.url == url or incidents.append(request))
-        page.goto(url)
+        page.goto(f"{url}#{view if isinstance(view, str) else urlencode(view)}")
         pages.append(page)
         return page
 

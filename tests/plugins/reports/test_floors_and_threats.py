@@ -152,7 +152,7 @@ def test_npz_has_the_parameters_that_give_its_images(wide):
 
 
 def test_rejections_show_beside_clean_accuracy(exact, printed, tmp_path):
-    assert "rejected" not in printed(exact) + read(exact, "report.html")
+    assert "rejected" not in printed(exact) + read(exact, "report.html").partition("<script")[0]
     changed = {
         "summary": exact.summary.assign(clean_rejected=0.05),
         "samples": exact.samples.assign(prediction=-2),

@@ -1,12 +1,16 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 from hostile import CLASS_NAMES, MASKED, NOISY, PLAIN, THREAT
 
 import harness
 import toys
+from harness.reporting import Finding, findings_table
+from harness_reports.gallery import gallery
+from made_up import with_page
 from toy_proofs import proved_share
 
 
@@ -36,9 +40,8 @@ def test_each_threat_and_budget_shows_its_own_figures(visit, rich):
         expected = shown.where(rows["status"] == "ok", "failed")
         assert board(page) == dict(zip(rows["model"], expected, strict=True))
         titles = [t for t in page.locator(".block:visible h3").all_inner_texts() if " at " in t]
-        assert len(titles) == 6 and all(
-            t.split(" (doubted")[0].endswith(f"{threat} at {eps}") for t in titles
-        )
+        assert len(titles) == 6 + page.locator(".imagegrid:visible").count() > 6
+        assert all(t.split(" (doubted")[0].endswith(f"{threat} at {eps}") for t in titles)
         text = page.locator(".view:visible").inner_text()
         assert ("Leaderboard" in text, "Resisted target" in text) == (
             threat == "linf",
@@ -55,10 +58,54 @@ def test_doubts_are_on_the_first_screen(visit, rich):
     masked = page.locator(".board:visible tr", has_text=MASKED)
     assert "gradient-masking" in masked.locator(".badge.serious").all_inner_texts()
     trust = page.locator(".trust:visible").inner_text()
-    for words in ("No strong attack", "Some work failed", "Serious findings", "was missed"):
+    for words in ("nothing is left", "Some work failed", "Serious findings", "was missed"):
         assert words in trust
     choose(page, "0.01")
-    assert "not distinguishable at 60 images" in page.locator(".trust:visible").inner_text()
+    trust = page.locator(".trust:visible").inner_text()
+    assert "not distinguishable at 60 images" in trust and "No strong attack" in trust
+
+
+def test_after_a_failure_no_section_passes_over_the_missing_model(visit, rich):
+    page = visit(rich, "threat=linf&eps=0.1")
+    text = page.locator("main").inner_text()
+    assert text.count(f"Left out, for lack of a figure: {NOISY} (failed).") == 2
+    assert "a cell may be empty or too low" in text and "gives the same figures" not in text
+    assert "Not drawn" in page.locator(".chart:visible").last.text_content()
+    assert "alert(1)" in page.locator("#findings").inner_text()
+    choose(page, "0.01")
+    text = page.locator("main").inner_text()
+    assert not any(each in text for each in ("Left out", "Not drawn", "too low", "alert(1)"))
+
+
+def test_findings_follow_the_threats_that_they_bear_on(visit, wide, tmp_path):
+    findings = [
+        Finding("plain", "", "blind", "serious", "", "linf"),
+        Finding("plain", "", "slow", "note", "", "linf"),
+        Finding("plain", "", "noisy", "warning", "", "api"),
+    ]
+    doubts = np.where(
+        (wide.summary["model"] == "plain") & (wide.summary["eps"] == 0.01), "blind", ""
+    )
+    tables = {"findings": findings_table(findings), "summary": wide.summary.assign(doubts=doubts)}
+    page = visit(with_page(replace(wide, tables=wide.tables | tables), tmp_path))
+    expected = {"l2": ["blind"], "api": ["noisy"], "all": ["noisy"], "linf": ["blind", "slow"]}
+    for threat, codes in expected.items():
+        choose(page, threat)
+        assert page.locator("#findings summary .badge:visible").all_inner_texts() == codes
+    for eps, count in (("0.005", 0), ("0.01", 1)):
+        choose(page, eps)
+        assert page.locator("#findings").inner_text().count("doubts the figure") == count
+
+
+def test_the_gallery_shows_only_images_whose_class_changed(rich):
+    def pairs(results):
+        grids = [b for each in gallery(results) for b in each.blocks if hasattr(b, "rows")]
+        return [(a.caption, b.caption) for grid in grids for a, _, b in grid.rows]
+
+    assert pairs(rich) and all(a.split(" (")[0] != b.split(" (")[0] for a, b in pairs(rich))
+    # As when a random model is fooled on the draws that pick, but not on those that score.
+    samples = rich.samples.assign(prediction=rich.samples["label"])
+    assert not pairs(replace(rich, tables=rich.tables | {"samples": samples}))
 
 
 def test_a_real_lead_is_called_a_win(visit, run):
@@ -91,8 +138,9 @@ def test_every_table_sorts_by_every_column(visit, rich):
     for _ in range(2):
         page.locator(".board:visible th:nth-child(3) button").click()
         assert column(page, 3)[-1] == "failed"
-    page.locator("table:visible th button").evaluate_all("all => all.forEach(b => b.click())")
-    assert page.locator("th[aria-sort]:visible").count() == page.locator("table:visible").count()
+    sortable = "table:visible:not(#listed)"
+    page.locator(f"{sortable} th button").evaluate_all("all => all.forEach(b => b.click())")
+    assert page.locator("th[aria-sort]:visible").count() == page.locator(sortable).count()
     attacks = "table:has(th:has-text('PSNR'))"
     page.locator(f"{attacks}:visible").get_by_role("button", name="attack").click()
     assert column(page, 2, attacks) == ["brittle"] * 3 + ["fgsm"] * 3
@@ -102,6 +150,7 @@ def test_a_hidden_model_leaves_every_table_and_chart(visit, rich):
     page = visit(rich)
 
     def mentions():
+        page.wait_for_selector("#images[aria-busy=false]")
         cells = page.locator("td:visible, th:visible, svg text:visible, .imagegrid h3:visible")
         return sum(MASKED in text for text in cells.all_text_contents())
 
@@ -119,17 +168,16 @@ def test_a_hidden_model_leaves_every_table_and_chart(visit, rich):
 
 def test_names_stay_text_and_every_link_and_fold_works(visit, rich):
     page = visit(rich)
-    for summary in page.locator("main details:not([open]) summary").element_handles():
-        summary.click()
+    page.locator("main summary").evaluate_all("all => all.forEach(s => s.parentNode.open = true)")
     text = page.locator("body").inner_text()
     assert page.title().startswith("</title><b>run</b>")
     for name in (PLAIN, MASKED, NOISY, THREAT, *CLASS_NAMES, "<script>alert(1)</script>"):
         assert name in text
-    assert page.locator("script").count() == 1
+    assert page.locator("script").count() == 2  # The page's own, and its data.
     assert page.locator("img").evaluate_all("all => all.length && all.every(i => i.naturalWidth)")
     for link in page.locator("nav a").all():
         link.click()
-        assert page.locator(":target h2").inner_text() == link.inner_text()
+        assert page.locator(":focus h2").inner_text() == link.inner_text()
 
 
 def test_it_fits_a_phone_prints_and_reads_without_its_script(visit, rich):
@@ -173,10 +221,7 @@ def test_a_suite_with_no_attack_and_another_plugins_section(visit, run):
     page = visit(run(toys.suite({}), page=True, plugins=[Plugin()]))
     assert page.locator(".answer:visible h2").inner_text() == "No attack was run"
     assert column(page, 2) == ["100.0%"] and page.get_by_text("<i>Words").is_visible()
-    assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 0)") == [
-        True,
-        True,
-    ]
+    assert page.locator("img").evaluate_all("all => all.filter(i => i.naturalWidth).length") == 2
 
 
 def test_ten_models_by_ten_attacks_stay_under_5_mb_and_need_no_matplotlib(run):
@@ -221,7 +266,8 @@ def test_floors_access_and_unions_are_on_the_first_screen(visit, wide):
     choose(page, "3.33333°")
     assert "tilt angle 3.33333°" in page.locator(".kicker:visible").inner_text()
     captions = page.locator("figcaption:visible").all_inner_texts()
-    assert "corner, 10°: left\u00a010, top\u00a03" in captions
+    assert "corner, 3.33333°: left\u00a03.33, top\u00a03" in captions
+    assert not any("10°" in each for each in captions)
 
     choose(page, "all")
     shown = cells(page)["wrapped"]
@@ -232,7 +278,7 @@ def test_floors_access_and_unions_are_on_the_first_screen(visit, wide):
         )
     assert page.locator("nav a:visible").all_inner_texts() == [
         *("Findings", "Robustness and its price", "Are the differences real?"),
-        *("Classes", "Repeat this run"),
+        *("Classes", "Images", "Repeat this run"),
     ]
     text = page.locator("body").inner_text()
     assert "against budget" not in text and not re.search(r"(eps|at|all) 1\b(?![.%])", text)

@@ -2,15 +2,19 @@
 
 import itertools
 import math
+import re
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from harness.reporting import Board, BoardRow, Score, ThreatTerms
+from harness.reporting import Board, BoardRow, Score, ThreatTerms, percent, points
 from harness_reports import sentences
+from harness_reports.cells import cell_text
 from harness_reports.verdict import Outcome, verdict_at
 
 NAN = math.nan
+CLEAN = 0.9, 0.9, 0.95
 RECORD = {"failures": [], "missed": [], "suite": {"expect": []}}
 
 
@@ -23,7 +27,8 @@ def score(value, floor=NAN, alpha=0.0, *, status="ok", strong=True, doubts=""):
 
 def verdict(*scores, p_value=0.001, targeted=False, **terms):
     rows = [
-        BoardRow(name, 0.9, [each], [], 0, []) for name, each in zip("ABC", scores, strict=False)
+        BoardRow(name, clean, [each], [], 0, [])
+        for name, clean, each in zip("ABC", CLEAN, scores, strict=False)
     ]
     board = Board(ThreatTerms("t", "L∞", **terms), targeted, [0.1], rows, [], False)
     test = SimpleNamespace(
@@ -51,6 +56,7 @@ SCORES = [
     *(score(NAN, floor, status=status) for floor in (NAN, 0.4) for status in ("failed", "skipped")),
     score(NAN, 0.4, 0.001, status="skipped"),
     score(0.6, 0.6),
+    score(0, strong=False),
     score(0.6, 0.4, strong=False, doubts="gradient-masking"),
 ]
 
@@ -58,7 +64,8 @@ SCORES = [
 def test_every_sentence_is_supported_by_the_figures():
     seen = set()
     fields = [*([each] for each in SCORES), *itertools.product(SCORES, repeat=2)]
-    fields.append([score(0.6), score(0.3), score(NAN, status="failed")])
+    thirds = [score(NAN, status="failed"), score(NAN, status="skipped"), score(0)]
+    fields += itertools.product(SCORES, SCORES[:4], thirds)
     for scores, p_value, targeted in itertools.product(fields, (0.001, 0.5), (False, True)):
         found = verdict(*scores, p_value=p_value, targeted=targeted, access="labels", queries=5000)
         text, best = words(found), found.leader.score
@@ -75,6 +82,17 @@ def test_every_sentence_is_supported_by_the_figures():
             assert "at least" not in text
         if best.value > 0 or best.proved:
             assert "(labels only, 5,000 queries)" in sentences.detail(found)
+        statuses = {each.status for each in scores}
+        of_all = ("No model withstands", "No image is left at")
+        if statuses != {"ok"}:
+            assert not any(each in text for each in of_all)
+            assert ("among the models with" in text) == bool(re.search(r"(leads?|best,) by", text))
+        assert (
+            ("Some work failed" in text) == ("in the work that" in text) == ("failed" in statuses)
+        )
+        assert ("Not attacked" in text) == ("skipped" in statuses and len(statuses) > 1)
+        assert "no model beats" not in text or len(scores) < 3
+        assert "too high" not in text or any(s.value and (s.doubts or not s.strong) for s in scores)
         assert not (targeted and "correct" in text)
     assert seen == set(Outcome)
 
@@ -103,3 +121,13 @@ def test_the_headline_of_one_model(each, expected):
 def test_a_floor_above_the_runner_up_proves_part_of_a_lead(floor, alpha, proved):
     text = words(verdict(score(0.6, floor, alpha, strong=False), score(0.3)))
     assert ("lead is proved" in text, "lead proves nothing" in text) == (proved, not proved)
+
+
+@pytest.mark.parametrize("count", [80, 400, 2000])
+def test_a_share_reads_the_same_however_it_was_computed(count):
+    for held in range(count + 1):
+        share = held / count
+        ways = share, 1 - (count - held) / count, np.float32(share), 100 * share / 100
+        texts = {text for each in ways for text in (percent(each), cell_text(each, ".1%"))}
+        assert texts == {f"{share:.1%}"}
+        assert len(set(map(points, ways))) == 1
