@@ -3,7 +3,7 @@
 # help? See docs/deployed.md. It needs the extra `corruptions`.
 # The data is downloaded on first use; to use your own copy: --set data.root=FOLDER
 name: deployed
-data: {use: gtsrb, samples: 200}
+data: {use: gtsrb, samples: 100}
 models:
   plain: {use: cnn, train: {epochs: 10, batch_size: 64, shift: 2}}
   guarded: {from: plain, reject: {false_alarms: 0.1}}
