@@ -13,6 +13,7 @@ from harness.models.rejection import Alarm, Rejecting, SomeOutputs
 from harness.records.errors import InputError, unknown
 
 LAST_HIDDEN = "last-hidden"
+MOST_UNDECIDED = 16
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Cost:
 
     forward: int = 0
     backward: int = 0
+    # The first few batches for which a model with no gradient predicted NaN, each with its view.
+    undecided: list[tuple["Classifier", Tensor]] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -218,7 +221,11 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def predict(self, images: Tensor) -> Tensor:
         """The outputs for any number of images, in batches that suit the device."""
-        return torch.cat(in_batches(self, images, self.profile.batch_size))
+        outputs = torch.cat(in_batches(self, images, self.profile.batch_size))
+        is_watched = not self.differentiable and len(self.cost.undecided) < MOST_UNDECIDED
+        if is_watched and (lost := outputs.isnan().any(1)).any():
+            self.cost.undecided.append((self, images[lost.to(images.device)][:MOST_UNDECIDED]))
+        return outputs
 
     def _count_backward(self, gradient: Tensor) -> None:
         self.cost.backward += len(gradient)

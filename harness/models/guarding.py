@@ -15,7 +15,7 @@ from harness.models.detectors import Detector
 from harness.models.inspection import inspected
 from harness.models.outputs import CLASS_TYPES, are_probabilities
 from harness.models.reject import Reject
-from harness.models.rejection import Readout, Rejecting
+from harness.models.rejection import Readout, Rejecting, Shares
 from harness.models.subject import Stack, Subject
 from harness.models.thresholds import HeldOut, threshold_for
 from harness.records.errors import InputError, describe
@@ -61,15 +61,11 @@ def guarded(
 
 
 def _rejecting(subject: Subject, stack: Stack, reject: Reject) -> Rejecting:
-    gives_probabilities = are_probabilities(stack.profile.clean_outputs)
-    reading: Callable[[Tensor], Tensor] | None = subject.model.probabilities
-    readout = Readout(
-        stack.module,
-        subject.path_in(stack.module),
-        stack.profile.classes,
-        nn.Identity() if gives_probabilities else reading,
-    )
-    return Rejecting(readout, reject.detector and Detector(reject.detector), gives_probabilities)
+    outputs = stack.profile.clean_outputs
+    as_given = nn.Identity() if are_probabilities(outputs) else Shares.of(outputs)
+    reading: Callable[[Tensor], Tensor] | None = as_given or subject.model.probabilities
+    readout = Readout(stack.module, subject.path_in(stack.module), stack.profile.classes, reading)
+    return Rejecting(readout, reject.detector and Detector(reject.detector), bool(as_given))
 
 
 @torch.no_grad()

@@ -44,6 +44,13 @@ class Reject(Options):
     threshold: Number | None = None
     false_alarms: Share | None = None
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _says_what_it_means(cls, written: Any) -> Any:
+        if isinstance(written, int | float | str):
+            raise ValueError("expected a mapping, like {class: 10} or {confidence_below: 0.7}")
+        return written
+
     @pydantic.model_validator(mode="after")
     def _has_one_form(self) -> Self:
         values = zip(self.key_names(), dict(self).values(), strict=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,29 @@ def with_rejection(outputs: Tensor, excess: Tensor, unit: float = 1.0) -> Tensor
 def excess_of(outputs: Tensor) -> Tensor:
     """The lead of the last output over all others: positive for a rejected image."""
     return outputs[:, -1] - outputs[:, :-1].amax(1)
+
+
+class Shares(nn.Module):
+    """Outputs that are probabilities in all but form: rounded, only the top few, or in percent."""
+
+    def __init__(self, whole: float) -> None:
+        super().__init__()
+        self.whole = whole
+
+    @classmethod
+    def of(cls, outputs: Tensor) -> Self | None:
+        """None for logits. As logits, values in [0, 1] could never be confident."""
+        sums = outputs.sum(1)
+        if outputs.min() < 0 or not sums.isfinite().all():
+            return None
+        if outputs.max() <= 1:
+            return cls(1)
+        if abs(sums.max() - 100) <= 2:
+            return cls(100)
+        return cls(round(float(sums.median()))) if sums.max() <= 1.02 * sums.min() else None
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs / self.whole
 
 
 class Readout(nn.Module):
@@ -54,6 +77,8 @@ class Readout(nn.Module):
 
     def doubt(self, outputs: Tensor) -> Tensor:
         """The log-odds against the top class, which do not saturate as its probability does."""
+        if isinstance(self.to_probabilities, Shares):  # The other classes' may not add up.
+            return -self.to_probabilities(outputs).amax(1).logit(1e-7)
         if self.to_probabilities:
             outputs = logits_of_probabilities(self.to_probabilities(outputs))
         top, place = outputs.max(1, keepdim=True)

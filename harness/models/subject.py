@@ -135,7 +135,7 @@ class Subject:
 
     def stack(self, defenses: tuple[Configured, ...]) -> Stack:
         if defenses not in self._stacks:
-            module = self.module
+            module = self.stack(()).module if defenses else self.module
             with seeded(derive_seed(self.seed, "defend")):
                 for each in reversed(defenses):
                     module = each.make(nn.Module, module)
@@ -185,7 +185,7 @@ class Subject:
             return Stack(module, contents, profile, dtype, reads, digest(examples.numpy()))
 
         # Defenses are made on the model as it is held, which may have been widened already.
-        if self._stacks and self._stacks[()].dtype is None:
+        if module is not self.module and self.stack(()).dtype is None:
             return attempt(None)
         try:
             return attempt(torch.float32)
@@ -220,6 +220,9 @@ OTHER_INPUTS: dict[str, Callable[[Tensor], Tensor]] = {
 def _cause(model: Classifier, images: Tensor) -> str:
     """Names the form of input that the network does take, if it is a usual one."""
     network = Classifier(model.network, device=model.device)
+    with suppress(Exception), seeded(0):
+        model.predict(images)
+        return ". It then took two images, so it failed for a moment or refuses larger batches"
     for cause, reshaped in OTHER_INPUTS.items():
         with suppress(Exception), seeded(0):
             if (other := reshaped(images)).shape != images.shape:

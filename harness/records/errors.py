@@ -30,7 +30,7 @@ class Skip(Exception):
 
 
 class Rejected(Exception):
-    """What an attack returned is no valid batch of images."""
+    """A search cannot count: it returned no valid images, or the model failed it."""
 
 
 class OutsideBudget(Rejected):

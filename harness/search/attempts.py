@@ -23,6 +23,7 @@ from harness.records.errors import Rejected, Skip
 from harness.records.notes import IGNORES_REJECTION
 from harness.records.outcomes import Arrays, Outcome, Record
 from harness.search.access import Endpoint
+from harness.search.audit import audited
 from harness.search.certificates import Proof
 from harness.search.meter import Meter, OutOfQueries
 from harness.search.task import Task
@@ -114,13 +115,15 @@ class Attempt:
                 return Part(part, self._attacked(task[part]), {})
             return self._through_an_endpoint(task, part, eps)
 
-        model.cost.forward = model.cost.backward = 0
-        with weights_restored(model.module), seeded(self.seed), torch.enable_grad():
+        with audited(task[rows]), weights_restored(model.module), seeded(self.seed):
+            model.cost.forward = model.cost.backward = 0
             start = time.perf_counter()
-            parts = in_batches(search, rows, len(rows))
+            with torch.enable_grad():
+                parts = in_batches(search, rows, len(rows))
             wait_for(model.device)
             seconds = time.perf_counter() - start
-        return parts, {**vars(model.cost), "seconds": seconds, "notes": task.notes}
+            cost = {"forward": model.cost.forward, "backward": model.cost.backward}
+        return parts, {**cost, "seconds": seconds, "notes": task.notes}
 
     def _attacked(self, task: Task) -> Callable[[float], Any]:
         if task.model.rejects and not self.minds_rejection:

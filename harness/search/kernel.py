@@ -94,7 +94,8 @@ class Search(ActiveSet):
         scores = self.margins = self._margin(self.criterion, outputs).nan_to_num(undecided)
         if self._rank:
             scores = self._rank(self.criterion, outputs).masked_fill(scores > 0, HUGE)
-        self.offer(points, scores)
+        # Unless the real model confirms it, a NaN must not displace all later points.
+        self.offer(points, scores.masked_fill(outputs.isnan().any(1), math.nan))
         if self.checking and (across := self.margins > 0).any():
             won = across.nonzero()[:, 0]
             won = won[self.task.confirmed(points[won], self.rows[won])]

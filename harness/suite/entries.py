@@ -84,7 +84,10 @@ def read_threat(entry: Any, context: Context) -> Threat:
         if not norm:
             raise InputError("this key is required", option="norm")
         if (name := spelt_as_usual(norm["norm"])) not in NORMS:
-            raise InputError(unknown("value", norm["norm"], NORMS), option="norm")
+            message = unknown("value", norm["norm"], NORMS)
+            if name in [each.name for each in context.registry.components("threats")]:
+                message = f"'{name}' is no norm: write `use: {name}` in place of `norm`"
+            raise InputError(message, option="norm")
         entry = {"use": name, **options}
     configured = configure("threats", entry, context)
     threat = configured.options

@@ -136,7 +136,11 @@ class Threat(Options):
         With None, each image's budget is its own distance.
         """
         rounded = torch.from_numpy(toward_clean(images.numpy(), clean.numpy()))
-        distances = self.distance(rounded.double(), clean.double())
+        # A pixel that was left alone has to be rounded too, and that is no part of the change.
+        origins = clean, torch.from_numpy(toward_clean(clean.numpy(), clean.numpy()))
+        distances = torch.minimum(
+            *(self.distance(rounded.double(), each.double()) for each in origins)
+        )
         budget = self.distance(images.double(), clean.double()) if eps is None else eps
         return rounded, distances, distances <= budget * (1 + ROUNDING)
 

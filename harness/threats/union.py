@@ -1,9 +1,9 @@
 """Several of a suite's threats at once."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import field_validator, model_validator
 
 from harness.records.errors import InputError, unknown
 from harness.records.wording import eps_text
@@ -16,8 +16,15 @@ class Union(Threat):
 
     name = "union"
 
-    of: Annotated[dict[str, Budget], Field(min_length=1)]
+    of: dict[str, Budget]
     eps: Budgets = (1,)
+
+    @field_validator("of", mode="before")
+    @classmethod
+    def _names_threats(cls, members: Any) -> Any:
+        if not (isinstance(members, Mapping) and members):
+            raise ValueError("expected threats with a budget each, like {linf: 8/255, sticker: 2}")
+        return members
 
     @model_validator(mode="after")
     def _sets_nothing_of_its_own(self) -> Self:

@@ -225,6 +225,14 @@ def test_flat_scores_are_searched_by_decisions(run):
     assert row(results).robust_accuracy * 12 <= (~breakable()).sum() + 1
 
 
+def test_noisy_scores_are_worth_no_less_than_labels(run):
+    noisy = Through(before=lambda images: images + 0.02 * torch.randn_like(images))
+    written = limited(["strongest"], "scores", 400, model=noisy, eps=0.03)
+    written["threats"]["labels"] = written["threats"]["t"] | {"access": "labels"}
+    by_scores, by_labels = run(written).headline.robust_accuracy
+    assert by_scores < by_labels + 0.1
+
+
 def test_images_made_for_another_model_do_not_count_for_an_outsider(run):
     @harness.attack(gradient=False)
     def only_on_the_louder(task):

@@ -19,6 +19,8 @@ FLAT_QUERIES, FLAT_SHARE = 50, 0.2
 # Slopes are as good as they get after this many queries for each cell. Long moves by decisions
 # then gain more, if they have at least this many queries.
 SECANT_QUERIES, FEWEST_DECISIONS = 2, 1500
+# A step by scores gains about this share of the way to the boundary.
+NOISE_DRAWS, STEP_GAIN = 3, 0.03
 
 
 def search_from_outside(task: Task, effort: int) -> Tensor:
@@ -28,7 +30,7 @@ def search_from_outside(task: Task, effort: int) -> Tensor:
     found, is_open = task.images.clone(), torch.ones_like(task.labels, dtype=torch.bool)
     if not can_decide:
         found, is_open = search_by_scores(task, queries)
-    elif task.threat.access == "scores":
+    elif task.threat.access == "scores" and not _drown_in_noise(task, queries):
         found, is_open = _by_scores(task, queries)
     hampered = None
     if len(rows := (is_open & (task.queries_left > 0)).nonzero()[:, 0]) and can_decide:
@@ -43,6 +45,19 @@ def search_from_outside(task: Task, effort: int) -> Tensor:
     return found
 
 
+def _drown_in_noise(task: Task, queries: int) -> bool:
+    """Whether a random model's scores waver by more than a step of a search would gain."""
+    if not task.model.random or queries < 10 * NOISE_DRAWS:
+        return False
+    draws = [task.ask(task.images) for _ in range(NOISE_DRAWS)]
+    margins = torch.stack([_scores(task).margin(task.criterion, each) for each in draws])
+    return bool((margins.std(0) / margins.mean(0).abs()).nanmedian() > STEP_GAIN)
+
+
+def _scores(task: Task) -> Scores:
+    return Scores(None, takes_log=are_probabilities(task.model.profile.clean_outputs))
+
+
 def _by_scores(task: Task, queries: int) -> tuple[Tensor, Tensor]:
     """The best points, and the images to go on with."""
     if task.threat.name != "l2" or task.model.random or queries < 3 * (PROBES + 1):
@@ -50,7 +65,7 @@ def _by_scores(task: Task, queries: int) -> tuple[Tensor, Tensor]:
         return search_by_scores(task, queries, patience=patience)
     enough = SECANT_QUERIES * Grid(task.images.shape[1:]).cells
     enough = max(enough, FEWEST_DECISIONS)
-    scores = Scores(None, takes_log=are_probabilities(task.model.profile.clean_outputs))
+    scores = _scores(task)
     if queries < enough + FEWEST_DECISIONS:
         return secant_search(task, scores, queries)
     found = secant_search(task, scores, enough)[0]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import harness
-from toys import boundary_distances, labelled, linear, plugin, row, suite
+from toys import Through, boundary_distances, labelled, linear, plugin, row, suite
 
 
 def as_bytes(array):
@@ -73,11 +73,11 @@ def test_a_service_that_changed_is_asked_again(run, server):
 @pytest.mark.parametrize("attack", ["strongest", "swallows"])
 def test_an_error_in_mid_run_is_no_robustness(run, server, attack, queries):
     def fail_soon():
-        server.failing = [server.requests + 3]
+        server.failing = [server.requests + 12]
 
     @harness.attack(gradient=False)
     def swallows(task):
-        for _ in range(5):
+        for _ in range(20):
             try:
                 task.model(task.images)
             except OSError:
@@ -96,3 +96,64 @@ def test_an_error_in_mid_run_is_no_robustness(run, server, attack, queries):
     assert "503" in row(results, attack).reason
     assert row(results).status == "failed" and np.isnan(row(results).robust_accuracy)
     assert results.exit_status == 3 and results.record["missed"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "threat", "reason"),
+    [
+        ("nan", {"access": "scores"}, "answered NaN for an image, and later did not"),
+        ("nan", {"access": "scores", "queries": 30}, "answered NaN for an image"),
+        ("outage", {"access": "labels", "queries": 30}, "answered NaN for an image"),
+        ("outage", {}, "answered NaN for an image"),
+        ("rolled", {"access": "scores", "queries": 30}, "changed during the run"),
+        ("louder", {}, "changed during the run"),
+    ],
+)
+def test_a_quiet_fault_in_mid_run_is_no_figure(run, empty_cache, fault, threat, reason):
+    calls = []
+
+    def service(images):
+        scores = linear()(torch.from_numpy(np.asarray(images))).detach().numpy()
+        calls.extend(calls[:1])
+        if len(calls) > 3 and fault in ("rolled", "louder"):
+            return np.roll(scores, 1, 1) if fault == "rolled" else 2 * scores
+        return scores * np.nan if 3 < len(calls) < {"nan": 5, "outage": 8}.get(fault, 0) else scores
+
+    @harness.attack(gradient=False, metered=True)
+    def asks(task):
+        calls.append(True)
+        search = harness.search.Search(task)
+        for _ in search.steps(10):
+            search.observe(search.points, task.ask(search.points, search.rows))
+        for _ in range(5):  # Until the outage is over.
+            service(task.images.numpy())
+        return search.best
+
+    results = run(suite(["asks"], service, labelled(6), threat=threat), plugins=plugin(asks=asks))
+    assert reason in row(results, "asks").reason and results.exit_status == 3
+
+
+def test_a_service_that_refuses_large_batches_is_told_apart_from_a_wrong_shape(run):
+    def service(images):
+        if len(images) > 2:
+            raise OSError("too many images")
+        return linear()(torch.from_numpy(np.asarray(images))).detach().numpy()
+
+    with pytest.raises(harness.InputError, match=r"too many images.*refuses larger batches"):
+        run(suite(["strongest"], service))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda shares: shares.round(decimals=2),
+        lambda shares: 100 * shares,
+        lambda shares: shares * (shares >= shares.topk(2).values[:, 1:]),
+    ],
+)
+def test_a_confidence_is_read_from_probabilities_in_any_usual_form(run, form):
+    shares = (3 * linear()(labelled()[0])).softmax(1)
+    written = suite({}, Through(after=lambda logits: form((3 * logits).softmax(1))))
+    written["models"]["m"]["reject"] = {"confidence_below": 0.705}
+    rejected = (shares.amax(1) < 0.705).float().mean().item()
+    assert 0.1 < rejected < 0.9 and row(run(written)).clean_rejected == pytest.approx(rejected)
