@@ -14,6 +14,7 @@ from harness.models.setup import Setup
 from harness.records.errors import InputError, unknown
 from harness.suite.entries import Layers
 from harness.suite.expectations import Expectation
+from harness.suite.metrics import Metric, MetricGate
 from harness.suite.resolved import Header
 from harness.threats.norms import NORMS
 
@@ -61,6 +62,7 @@ def suite_schema(registry: Registry) -> Schema:
             except InputError:
                 continue  # What cannot be loaded cannot be used, so editors need not offer it.
     common: list[type[Options]] = [Header, Selection, Layers, Setup, Expectation]
+    common += [Metric, MetricGate]
     schemas, definitions = _schemas(
         common + [m for each in targets.values() for m in each.values()]
     )
@@ -118,7 +120,11 @@ def suite_schema(registry: Registry) -> Schema:
             "certificates": block("certificates", grid=grid),
             "analyses": block("analyses"),
             "reports": block("reports"),
-            "expect": {"type": "array", "items": schemas[Expectation]},
+            "metrics": {"additionalProperties": {"anyOf": [{"const": False}, schemas[Metric]]}},
+            "expect": {
+                "type": "array",
+                "items": {"anyOf": [schemas[Expectation], schemas[MetricGate]]},
+            },
         },
         "$defs": definitions,
     }

@@ -1,5 +1,6 @@
 """Resizing, which happens only when the suite, the source or a named model asks for it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from harness.data.identity import image_id
 from harness.storage.fingerprint import digest
 
 
@@ -53,8 +55,16 @@ class ResizedImages:
         self.resized_any = False
 
     def __getitem__(self, indices: NDArray[np.int64]) -> NDArray[Any]:
+        return stack_images(list(map(self._fitted, self._originals(indices))), self.shape[1:])
+
+    def with_ids(self, indices: NDArray[np.int64]) -> tuple[NDArray[Any], list[int]]:
+        """Also the `image_id` of each as it came, from the same reading."""
+        both = [(self._fitted(each), image_id(each)) for each in self._originals(indices)]
+        return stack_images([each for each, _ in both], self.shape[1:]), [id_ for _, id_ in both]
+
+    def _originals(self, indices: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
         read = getattr(self._images, "one", lambda index: self._images[np.array([index])][0])
-        return stack_images([self._fitted(read(index)) for index in indices], self.shape[1:])
+        return map(read, indices)
 
     def _fitted(self, image: NDArray[Any]) -> NDArray[Any]:
         self.resized_any |= image.shape[1:] != self.shape[2:]

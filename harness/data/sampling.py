@@ -46,14 +46,17 @@ class Sample:
         size = CHUNK_IMAGES
         while size > 1 and size * np.prod(test.shape) > CHUNK_VALUES:
             size //= 2
-        self.chunks = [self._chunk(start, size) for start in range(0, len(self), size)]
+        read = [self._read(start, size) for start in range(0, len(self), size)]
+        self.chunks = [chunk for chunk, _ in read]
+        self.image_ids = [each for _, ids in read for each in ids]
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def _chunk(self, start: int, size: int) -> Chunk:
+    def _read(self, start: int, size: int) -> tuple[Chunk, list[int]]:
         indices, labels = self.indices[start : start + size], self.labels[start : start + size]
-        return Chunk(start, indices, labels, digest(start, self.test.take(indices).numpy(), labels))
+        images, ids = self.test.take_with_ids(indices)
+        return Chunk(start, indices, labels, digest(start, images.numpy(), labels)), ids
 
     def targets(self, rule: str, classes: int) -> NDArray[np.int64]:
         """A wrong class for each image, which depends on the image and not on the sample."""

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from harness.data.identity import image_id
 from harness.data.pixels import CHANNELS, as_pixels
 from harness.data.resizing import Resize, ResizedImages
 from harness.records.errors import InputError
@@ -56,8 +57,15 @@ class Split:
     def take(self, indices: ArrayLike | slice = slice(None)) -> Tensor:
         """The chosen images as float32 NCHW pixels in [0, 1]."""
         rows = self.rows[indices if isinstance(indices, slice) else np.asarray(indices)]
-        images = torch.from_numpy(self.images[rows]).clone(memory_format=torch.contiguous_format)
-        return images / 255 if images.dtype == torch.uint8 else images
+        return _as_floats(self.images[rows])
+
+    def take_with_ids(self, indices: NDArray[np.int64]) -> tuple[Tensor, list[int]]:
+        """Also each image's `image_id` from before any resizing."""
+        if isinstance(self.images, ResizedImages):
+            images, ids = self.images.with_ids(self.rows[indices])
+            return _as_floats(images), ids
+        images = self.images[self.rows[indices]]
+        return _as_floats(images), list(map(image_id, images))
 
     def relabelled(self, new_labels: NDArray[np.int64]) -> "Split":
         """Class `c` becomes `new_labels[c]`; a negative entry drops the class."""
@@ -77,6 +85,11 @@ class Split:
 
     def key_parts(self) -> tuple[object, ...]:
         return (self.fingerprint,)
+
+
+def _as_floats(pixels: NDArray[Any]) -> Tensor:
+    images = torch.from_numpy(pixels).clone(memory_format=torch.contiguous_format)
+    return images / 255 if images.dtype == torch.uint8 else images
 
 
 def _class_numbers(labels: NDArray[Any]) -> NDArray[np.int64]:

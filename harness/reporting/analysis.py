@@ -1,6 +1,7 @@
 """What an analysis is: probes that join the plan, and tables that follow from what they stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import pandas as pd
 
@@ -10,6 +11,9 @@ from harness.reporting.results import Results
 
 class Analysis(Probing):
     """Subclass it, with the options as fields. `probes` and `replays` ask for work on models."""
+
+    # The columns of each of its tables. With them, a mistaken gate is refused before any work.
+    table_columns: ClassVar[Mapping[str, Sequence[str]] | None] = None
 
     def tables(self, results: Results, measured: Measured) -> Mapping[str, pd.DataFrame]:
         """Tables by name, from the results and from each probe's arrays under its label.

@@ -14,8 +14,11 @@ from harness.planning.plan import Plan, not_cached
 from harness.records.errors import describe
 from harness.records.findings import Finding, findings_table
 from harness.reporting.analysis import Analysis
+from harness.reporting.metrics import metrics_tables
+from harness.reporting.pairing import SOURCE_IMAGES, source_images
 from harness.reporting.results import Results
 from harness.storage.reads import UNREPEATABLE
+from harness.suite.resolved import Suite
 from harness.tables.proofs import contradictions, proof_findings
 from harness.tables.run_record import run_record
 from harness.tables.summary import tabulate
@@ -31,6 +34,9 @@ def assemble(plan: Plan, ledger: Ledger, folder: Path) -> Results:
         notices += proof_findings(tables["certificates"])
         record["failures"] += contradictions(tables["certificates"])
     tables["findings"] = findings_table(notices)
+    sample = plan.experiment.sample
+    indices = sample.test.rows[sample.indices]
+    tables[SOURCE_IMAGES] = source_images(indices, sample.labels, sample.image_ids)
     bare = Results(record, tables, partial(_kept_images, plan), folder)
 
     def trusted(findings: pd.DataFrame) -> pd.DataFrame:
@@ -47,8 +53,21 @@ def assemble(plan: Plan, ledger: Ledger, folder: Path) -> Results:
     if not (summary := trusted(results.findings)).equals(undoubted):
         findings, results = results.findings, analysed(summary)
         results = replace(results, tables=results.tables | {"findings": findings})
-    missed = [miss for each in plan.experiment.suite.expect for miss in each.misses(summary)]
-    return replace(results, record=results.record | {"missed": missed})
+    return _with_gates(results, plan.experiment.suite)
+
+
+def _with_gates(results: Results, suite: Suite) -> Results:
+    gates = [gate.outcome(suite.metrics, results.tables) for gate in suite.metric_gates]
+    missed = [miss for each in suite.figure_gates for miss in each.misses(results.summary)]
+    missed += [each["text"] for each in gates if not each["met"]]
+    return replace(
+        results,
+        record=results.record | {"missed": missed, "metric_gates": gates},
+        tables={
+            **results.tables,
+            **metrics_tables(suite.metrics, suite.metric_gates, results.tables),
+        },
+    )
 
 
 def _kept_images(plan: Plan, name: str) -> NDArray[np.float32]:

@@ -1,24 +1,27 @@
 """Compares two runs image by image."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from harness.records.errors import InputError
 from harness.records.schemas import WORST_CASE
 from harness.records.wording import ThreatTerms, measure_name, percent
 from harness.reporting.leaderboard import Score, leaderboards, threat_terms
+from harness.reporting.pairing import pair_images
 from harness.reporting.redaction import to_read
 from harness.reporting.results import Results
-from harness.reporting.set_up_changes import changed_threats, require_same_images, set_up_changes
+from harness.reporting.set_up_changes import changed_threats, changes_of_data, set_up_changes
 from harness.tables.paired import holm, paired_test
 
 CLEAN = "clean"
 LISTED_IMAGES = 5
+ONLY_A_SHARE = "the samples differ, and with no attack a run stores only the share over its own"
 
 # A model and the name of one of its figures.
 Key = tuple[str, str]
@@ -31,7 +34,7 @@ class Difference:
     `lost` are the figures that the later run tried for and did not get. `doubted` are those
     that it doubts and the earlier one did not. `cautions` say what was not compared, and what else
     makes the later run's figures less believable. `floors` gives both ends of each figure for
-    which either run has a proof.
+    which either run has a proof. Where the samples differ, the table is over the `shared_images`.
     """
 
     changes: list[str]
@@ -41,6 +44,7 @@ class Difference:
     cautions: list[str]
     failed: bool
     floors: list[str] = field(default_factory=list)
+    shared_images: int | None = None
 
     @property
     def drops(self) -> pd.DataFrame:
@@ -58,7 +62,12 @@ class Difference:
             shown = pd.DataFrame(map(_in_words, self.table.itertuples()))
             lines += ["", *map(str.rstrip, shown.to_string(index=False).splitlines())]
         if self.floors:
-            lines += ["", "With proofs, before → after:", *(f"  {each}" for each in self.floors)]
+            scope = ", each over all the images of its run" * bool(self.shared_images)
+            lines += [
+                "",
+                f"With proofs{scope}, before → after:",
+                *(f"  {each}" for each in self.floors),
+            ]
         lines += ["", *self.cautions, *(f"No figure any more: {each}" for each in self.lost)]
         lines += [f"Now doubted: {each}" for each in self.doubted]
         lines += [
@@ -69,7 +78,8 @@ class Difference:
         ]
         if self.failed:
             lines.append("The later run has failures, so it cannot pass.")
-        return "\n".join(lines if self.exit_status else [*lines, "No significant drop."])
+        scope = f" on the {self.shared_images:,} shared images" if self.shared_images else ""
+        return "\n".join(lines if self.exit_status else [*lines, f"No significant drop{scope}."])
 
 
 @dataclass(frozen=True)
@@ -83,11 +93,20 @@ class _Figure:
     # Follows its name in the table.
     basis: str = ""
 
+    def at(self, places: NDArray[np.int64]) -> "_Figure":
+        if self.images is None:
+            return self
+        images = self.images.iloc[places]
+        is_whole = len(images) == len(self.images)
+        return replace(self, images=images, share=self.share if is_whole else images.mean())
+
 
 class _Run:
-    """A run's figures by name. A floor is a figure of its own."""
+    """A run's figures by name, at these `places` of its sample. A floor is a figure of its own."""
 
-    def __init__(self, results: Results, terms: Mapping[str, ThreatTerms]) -> None:
+    def __init__(
+        self, results: Results, terms: Mapping[str, ThreatTerms], places: NDArray[np.int64]
+    ) -> None:
         self.results = results
         self.rows: dict[Key, Any] = {}
         self.figures: dict[Key, _Figure] = {}
@@ -99,6 +118,7 @@ class _Run:
             name = terms[row.threat].label(row.eps) + f" ({measure_name(True)})" * row.targeted
             self.rows[row.model, name] = row
             self._add(row, name, blocks.get((row.model, row.threat, row.eps)))
+        self.figures = {key: each.at(places) for key, each in self.figures.items()}
 
     def _add(self, row: Any, name: str, images: pd.DataFrame | None) -> None:
         if images is None:
@@ -132,15 +152,20 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
     first, second = (
         to_read(run if isinstance(run, Results) else Results.open(run)) for run in (before, after)
     )
-    require_same_images(first, second)
-    changed, terms = changed_threats(first, second), threat_terms(second)
+    pairing = pair_images(first, second, changes_of_data(first, second))
+    changed, terms = changed_threats(pairing), threat_terms(second)
     unchanged = {name: each for name, each in terms.items() if name not in changed}
-    old, new = _Run(first, threat_terms(first) | unchanged), _Run(second, terms)
-    shared = [
-        key
-        for key, each in old.figures.items()
-        if key in new.figures and each.threat not in changed
-    ]
+    old = _Run(first, threat_terms(first) | unchanged, pairing.in_old)
+    new = _Run(second, terms, pairing.in_new)
+
+    def obstacle(key: Key) -> str:
+        if (figure := old.figures[key]).threat in changed:
+            return f"the threat changed: {changed[figure.threat]}"
+        is_share = figure.images is None or new.figures.get(key, figure).images is None
+        return ONLY_A_SHARE if is_share and not pairing.is_whole else ""
+
+    obstacles = {key: obstacle(key) for key in old.figures}
+    shared = [key for key, why in obstacles.items() if key in new.figures and not why]
     lost = [
         f"{', '.join(key)}{old.figures[key].basis}: {why}"
         for key, why in new.missing.items()
@@ -156,28 +181,29 @@ def diff(before: str | Path | Results, after: str | Path | Results) -> Differenc
             f"the runs share no robust figure. {old.contents}, and {new.contents}. Names, budgets, "
             "norms, targets, access, queries and options must match"
             + "".join(f". Changed: {how}" for how in dict.fromkeys(changed.values()))
+            + f". Not compared, since {ONLY_A_SHARE}" * (ONLY_A_SHARE in obstacles.values())
         )
     cautions = [
         f"Not compared: {', '.join(key)}{each.basis}"
-        + (f", since the threat changed: {changed[each.threat]}" if each.threat in changed else "")
+        + f", since {obstacles[key]}" * bool(obstacles[key])
         for key, each in old.figures.items()
         if each.threat and key not in shared
     ]
     if first.record["format_version"] != second.record["format_version"]:
         cautions.append("Not compared: the models' weights and code, since the formats differ")
     return Difference(
-        set_up_changes(first, second),
-        _tested(shared, old, new),
+        [*set_up_changes(first, second), *pairing.changes()],
+        _tested(shared, old, new, len(pairing)),
         lost,
         doubted,
-        cautions + _new_doubts(first, second),
+        [*pairing.cautions(), *cautions, *_new_doubts(first, second)],
         bool(second.record["failures"]),
         _floors(old, new, changed),
+        None if pairing.is_whole else len(pairing),
     )
 
 
-def _tested(keys: list[Key], old: _Run, new: _Run) -> pd.DataFrame:
-    count = new.results.record["data"]["samples"]
+def _tested(keys: list[Key], old: _Run, new: _Run, count: int) -> pd.DataFrame:
     pairs = [(old.figures[key], new.figures[key]) for key in keys]
     fallen = [_fallen(*pair) for pair in pairs]
     tests = [paired_test(*_paired(*pair, count)[::-1]) for pair in pairs]
@@ -203,7 +229,7 @@ def _tested(keys: list[Key], old: _Run, new: _Run) -> pd.DataFrame:
 def _paired(old: _Figure, new: _Figure, count: int) -> tuple[Any, Any]:
     """Where only a share is known, the pairing with the least overlap keeps the test cautious."""
     if old.images is not None and new.images is not None:
-        return old.images, new.images
+        return old.images.to_numpy(), new.images.to_numpy()
     places = np.arange(count)
     return places < round(old.share * count), places[::-1] < round(new.share * count)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from harness.records.findings import NO_STRONG_ATTACK
 from harness.records.wording import ThreatTerms, measure_name, percent
+from harness.reporting.metrics import BoardMetric, board_metrics
 from harness.reporting.redaction import FILLED_IN, SHOWN
 from harness.reporting.results import Results
 from harness.tables.trust import is_exact
@@ -124,6 +125,7 @@ class Board:
     """One threat's worst case, with the best model first.
 
     `unproved` says why a certificate gave no floor, and `rejects` whether any model may reject.
+    `metrics` are the suite's own columns.
     """
 
     terms: ThreatTerms
@@ -132,6 +134,7 @@ class Board:
     rows: list[BoardRow]
     unproved: list[str]
     rejects: bool
+    metrics: list[BoardMetric] = field(default_factory=list)
 
     @property
     def threat(self) -> str:
@@ -245,7 +248,8 @@ def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
         ranked.sort(key=_rank)
         unproved = list(_unproved(results.tables.get("certificates"), searched))
         targeted = bool(rows["targeted"].iloc[0])
-        boards.append(Board(terms[threat], targeted, budgets, ranked, unproved, rejects))
+        metrics = list(board_metrics(results.tables, str(threat)))
+        boards.append(Board(terms[threat], targeted, budgets, ranked, unproved, rejects, metrics))
     return sorted(boards, key=attrgetter("targeted"))
 
 

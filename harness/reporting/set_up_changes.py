@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-from harness.records.errors import InputError
+from harness.reporting.pairing import Pairing
 from harness.reporting.results import Results
 from harness.suite.privacy.folders import is_path
 
 # Keys of the suite that cannot change a figure.
-INCIDENTAL = ("name", "reports", "expect")
+INCIDENTAL = ("name", "reports", "metrics", "expect")
 
 
 def set_up_changes(old: Results, new: Results) -> list[str]:
     return list(_changes(_set_up(old, new), _set_up(new, old)))
 
 
-def changed_threats(old: Results, new: Results) -> dict[str, str]:
+def changed_threats(pairing: Pairing) -> dict[str, str]:
     """The threats of one name that ask another question in the later run, each with how."""
+    old, new = pairing.old, pairing.new
     before, after = _suite_beside(old, new)["threats"], _suite_beside(new, old)["threats"]
 
     def changes(name: str) -> Iterator[str]:
@@ -26,11 +27,11 @@ def changed_threats(old: Results, new: Results) -> dict[str, str]:
             for each in (before, after)
         ]
         yield from _changes(entries[0], entries[1], f"{name}.")
-        targets = [_targets(run, name) for run in (old, new)]
-        if not all(targets):  # With no attacked figure a run lists no images.
-            targets = [each[name].get("target") for each in (before, after)]
-        if targets[0] != targets[1]:
+        if not _has_same_targets(pairing, name, *(e[name].get("target") for e in (before, after))):
             yield f"{name} has other targets"
+        facts = [run.record["threats"][name] for run in (old, new)]
+        if pairing.resizing and not all(f["of"] or f.get("scale_invariant") for f in facts):
+            yield f"the budget of {name} means something else at another size ({pairing.resizing})"
         for member in old.record["threats"][name]["of"].keys() & after.keys():
             yield from changes(member)
 
@@ -38,17 +39,22 @@ def changed_threats(old: Results, new: Results) -> dict[str, str]:
     return {name: how for name, how in found.items() if how}
 
 
-def _targets(run: Results, threat: str) -> Any:
-    targets = run.samples.loc[run.samples["threat"] == threat, "target"]
-    return targets[: run.record["data"]["samples"]].fillna(-1).tolist()
+def _has_same_targets(pairing: Pairing, threat: str, old_rule: Any, new_rule: Any) -> bool:
+    """By class name, on the images that the runs share."""
+    if not (old_rule and new_rule):
+        return not (old_rule or new_rule)
+    old, new = pairing.old, pairing.new
+    before, after = (r.samples.loc[r.samples["threat"] == threat, "target"] for r in (old, new))
+    old_names, new_names = pairing.old_classes, new.class_names
+    if before.empty or after.empty:  # With no attacked figure a run lists no images.
+        seeds = {run.record["suite"]["seed"] for run in (old, new) if old_rule == "random"}
+        return bool(old_rule == new_rule and old_names == new_names and len(seeds) < 2)
+    pairs = zip(before.iloc[pairing.in_old], after.iloc[pairing.in_new], strict=True)
+    return all(old_names[was] == new_names[now] for was, now in pairs)
 
 
-def require_same_images(old: Results, new: Results) -> None:
-    if old.record["data"]["fingerprint"] == new.record["data"]["fingerprint"]:
-        return
-    causes = _changes(_choice_of_images(old, new), _choice_of_images(new, old))
-    why = "; ".join(causes) or "the data's files hold other pixels or labels"
-    raise InputError(f"the runs are over different images, so they cannot be paired: {why}")
+def changes_of_data(old: Results, new: Results) -> Iterator[str]:
+    return _changes(_choice_of_images(old, new), _choice_of_images(new, old))
 
 
 def _choice_of_images(run: Results, other: Results) -> dict[str, Any]:

@@ -52,8 +52,12 @@ def _table(board: Board) -> Table:
         box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=board.proved
     )
     table.add_column("model", overflow="fold")
-    budgets = board.headings if board.attacked or board.proved else []
-    for heading in ("clean", *["rejected"] * board.rejects, *[""] * board.proved, *budgets):
+    # A metric that follows the budget has a line beneath each model, and any other a column.
+    beneath = [metric for metric in board.metrics if metric.follows_budget]
+    beside = [metric for metric in board.metrics if not metric.follows_budget]
+    budgets = board.headings if board.attacked or board.proved or beneath else []
+    figures = [*[""] * board.proved, *budgets]
+    for heading in ("clean", *["rejected"] * board.rejects, *figures, *(m.name for m in beside)):
         table.add_column(heading, justify="right", overflow="fold")
     # Floors take width, so that an empty column gives way.
     is_cautioned = not board.proved or any(each.cautions for each in board.rows)
@@ -61,10 +65,15 @@ def _table(board: Board) -> Table:
         table.add_column("caution", style="red", overflow="fold")
     for each in board.rows:
         start = [each.model, each.clean, *[percent(each.clean_rejected)] * board.rejects]
-        first, *more = list(_figures(board, each)) or [[]]
-        table.add_row(*start, *first, *[", ".join(each.cautions)] * is_cautioned)
+        first, *more = list(_figures(board, each)) or [[Text()] * len(figures)]
+        own = [metric.text(each.model) for metric in beside]
+        table.add_row(*start, *first, *own, *[", ".join(each.cautions)] * is_cautioned)
         for line in more:
             table.add_row(*[""] * len(start), *line)
+        for metric in beneath:
+            gap = [""] * (len(start) - 1 + len(figures) - len(board.eps))
+            texts = (metric.text(each.model, eps) for eps in board.eps)
+            table.add_row(f"  {metric.name}", *gap, *texts)
     return table
 
 
@@ -91,3 +100,4 @@ def _notes(board: Board) -> Iterator[str]:
     if board.statistical_note:
         yield board.statistical_note
     yield from (f"No proof: {each}" for each in board.unproved)
+    yield from (note for metric in board.metrics for note in metric.notes)

@@ -10,11 +10,12 @@ from harness.components.options import Context
 from harness.components.registry import Registry
 from harness.data.selection import Selection
 from harness.records.errors import InputError, Key, unknown
-from harness.records.schemas import NAMES, WORST_CASE
+from harness.records.schemas import NAMES, SUMMARY_COLUMNS, WORST_CASE
 from harness.records.wording import eps_text
 from harness.search.traits import require_usable
 from harness.suite.entries import ModelEntry, read_model, read_threat, split_keys
 from harness.suite.expectations import Expectation
+from harness.suite.metrics import Metric, MetricGate, require_columns
 from harness.suite.privacy.folders import Folders
 from harness.suite.resolved import Header, Suite
 from harness.suite.sweeps import expand
@@ -22,7 +23,12 @@ from harness.suite.written import SuiteFile
 from harness.threats.threat import Threat
 from harness.threats.union import Union
 
-BLOCKS = ("data", "models", "threats", "attacks", "certificates", "analyses", "reports", "expect")
+BLOCKS = (
+    *("data", "models", "threats", "attacks", "certificates"),
+    *("analyses", "reports", "metrics", "expect"),
+)
+# The core's own tables whose columns a metric may name.
+CORE_COLUMNS = {"summary": (*SUMMARY_COLUMNS, "measure", "doubted", "doubts")}
 Entry = TypeVar("Entry")
 
 
@@ -43,6 +49,9 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
     threats = reader.with_members(
         reader.block("threats", lambda entry: read_threat(entry, context))
     )
+    attacks, certificates = searches("attacks"), searches("certificates")
+    analyses = reader.block("analyses", lambda entry: configure("analyses", entry, context))
+    metrics = reader.metrics(threats, analyses)
     return Suite(
         file=file,
         registry=registry,
@@ -50,12 +59,13 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
         source=source,
         selection=selection,
         threats=threats,
-        attacks=searches("attacks"),
-        certificates=searches("certificates"),
-        analyses=reader.block("analyses", lambda entry: configure("analyses", entry, context)),
+        attacks=attacks,
+        certificates=certificates,
+        analyses=analyses,
         reports=reader.block("reports", lambda entry: configure("reports", entry, context)),
         models=reader.with_builders(models),
-        expect=tuple(reader.expectations(threats)),
+        metrics=metrics,
+        expect=tuple(reader.expectations(threats, analyses, metrics)),
         origins=reader.origins,
         written=reader.written,
     )
@@ -172,27 +182,78 @@ class _Reader:
                         kept[name] = union.among(threats)
         return kept
 
-    def expectations(self, threats: Mapping[str, Threat]) -> list[Expectation]:
-        written, found = self._file.values.get("expect") or [], []
+    def metrics(
+        self, threats: Mapping[str, Threat], analyses: Mapping[str, Configured]
+    ) -> dict[str, Metric]:
+        written, found = self._file.values.get("metrics") or {}, {}
+        if not isinstance(written, Mapping):
+            message = f"expected names, each with a `table` and `column`, found {written!r:.80}"
+            self._file.complain(("metrics",), message)
+            return {}
+        for name, entry in self._filled(written, ("metrics",)).items():
+            self.origins["metrics", str(name)] = ("metrics", name)
+            with self._file.blame("metrics", name):
+                metric = Metric.model_validate(entry)
+                self._require_names(metric.cells, threats)
+                self._require_table(metric, ["model", *metric.cells], analyses)
+                found[str(name)] = metric
+        return found
+
+    def expectations(
+        self,
+        threats: Mapping[str, Threat],
+        analyses: Mapping[str, Configured],
+        metrics: Mapping[str, Metric],
+    ) -> Iterator[Expectation | MetricGate]:
+        written = self._file.values.get("expect") or []
         self.written["expect"] = written if isinstance(written, list) else [written]
-        certifies = bool(self._declared("certificates"))
+        own_keys = [key for key in MetricGate.key_names() if key not in Expectation.key_names()]
+        context = Context(self._registry, {Expectation: own_keys})
         for place, entry in enumerate(self._filled(self.written["expect"], ("expect",))):
             with self._file.blame("expect", place):
-                expectation = Expectation.model_validate(entry)
-                for kind in NAMES:
-                    name, names = getattr(expectation, kind), self._declared(f"{kind}s")
-                    if name not in names + [WORST_CASE] * (kind == "attack"):
-                        raise InputError(unknown(kind, name, names), option=kind)
-                threat = threats.get(expectation.threat)
-                if threat and expectation.eps not in threat.eps:
-                    budgets = map(eps_text, threat.eps)
-                    raise InputError(
-                        unknown("eps", eps_text(expectation.eps), budgets), option="eps"
-                    )
-                if isinstance(threat, Union) and expectation.attack != WORST_CASE:
-                    raise InputError("a union has only a worst case", option="attack")
-                if not (expectation.certified_accuracy_at_least is None or certifies):
-                    message = "the suite has no `certificates`, so nothing would be proved"
-                    raise InputError(message, option="certified_accuracy_at_least")
-                found.append(expectation)
-        return found
+                if not (isinstance(entry, Mapping) and entry.keys() & own_keys):
+                    yield self._sound(Expectation.model_validate(entry, context=context), threats)
+                    continue
+                gate, declared = MetricGate.model_validate(entry), self._declared("metrics")
+                if gate.metric and gate.metric not in declared:
+                    raise InputError(unknown("metric", gate.metric, declared), option="metric")
+                if not gate.metric or gate.metric in metrics:  # Or its problem is already noted.
+                    metric = gate.gated(metrics)
+                    self._require_names(cells := gate.cells | metric.cells, threats)
+                    self._require_table(metric, list(cells), analyses)
+                    yield gate
+
+    def _sound(self, expectation: Expectation, threats: Mapping[str, Threat]) -> Expectation:
+        self._require_names(dict(expectation), threats)
+        if isinstance(threats.get(expectation.threat), Union) and expectation.attack != WORST_CASE:
+            raise InputError("a union has only a worst case", option="attack")
+        if not (expectation.certified_accuracy_at_least is None or self._declared("certificates")):
+            message = "the suite has no `certificates`, so nothing would be proved"
+            raise InputError(message, option="certified_accuracy_at_least")
+        return expectation
+
+    def _require_names(self, cells: Mapping[str, Any], threats: Mapping[str, Threat]) -> None:
+        for kind in NAMES:
+            name, names = cells.get(kind), self._declared(f"{kind}s")
+            if name is not None and str(name) not in names + [WORST_CASE] * (kind == "attack"):
+                raise InputError(unknown(kind, name, names), option=kind)
+        threat, eps = threats.get(str(cells.get("threat"))), cells.get("eps")
+        if threat and eps is not None and eps not in threat.eps:
+            raise InputError(unknown("eps", eps_text(eps), map(eps_text, threat.eps)), option="eps")
+
+    def _require_table(
+        self, metric: Metric, keys: list[str], analyses: Mapping[str, Configured]
+    ) -> None:
+        """As far as the analyses say beforehand which tables they make."""
+        declared = [getattr(each.options, "table_columns", None) for each in analyses.values()]
+        known: dict[str, list[str]] = {}
+        for tables in filter(None, [CORE_COLUMNS, *declared]):
+            for name, columns in tables.items():
+                known.setdefault(name, []).extend(columns)
+        if metric.table not in known:
+            if None in declared or len(analyses) < len(self._declared("analyses")):
+                return
+            if metric.table in (each.name for each in self._registry.components("analyses")):
+                message = f"no analysis of the suite makes it: add '{metric.table}' to `analyses`"
+                raise InputError(message, option="table")
+        require_columns(metric, keys, known)

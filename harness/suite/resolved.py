@@ -14,6 +14,7 @@ from harness.data.selection import Selection
 from harness.records.errors import Key
 from harness.suite.entries import ModelEntry
 from harness.suite.expectations import Expectation
+from harness.suite.metrics import Metric, MetricGate
 from harness.suite.spelling import Speller
 from harness.suite.written import SuiteFile
 from harness.threats.threat import Threat
@@ -43,7 +44,8 @@ class Suite:
     certificates: Mapping[str, Configured]
     analyses: Mapping[str, Configured]
     reports: Mapping[str, Configured]
-    expect: tuple[Expectation, ...]
+    metrics: Mapping[str, Metric]
+    expect: tuple[Expectation | MetricGate, ...]
     # A sweep's entries are blamed on the block that they came from.
     origins: Mapping[tuple[str, str], Key]
     # The blocks' entries after sweeps, with their placeholders.
@@ -68,6 +70,14 @@ class Suite:
     def searched_threats(self) -> dict[str, Threat]:
         return {name: each for name, each in self.threats.items() if not isinstance(each, Union)}
 
+    @property
+    def figure_gates(self) -> list[Expectation]:
+        return [each for each in self.expect if isinstance(each, Expectation)]
+
+    @property
+    def metric_gates(self) -> list[MetricGate]:
+        return [each for each in self.expect if isinstance(each, MetricGate)]
+
     def as_written(self) -> dict[str, Any]:
         """For the record: every default filled in, and paths and placeholders as spelt."""
         spelt = self.speller().spelt(self.as_run())
@@ -90,5 +100,6 @@ class Suite:
                 block: {name: each.as_written() for name, each in getattr(self, block).items()}
                 for block in ("threats", "models", "attacks", "certificates", "analyses", "reports")
             },
+            "metrics": {name: each.model_dump(mode="json") for name, each in self.metrics.items()},
             "expect": [each.model_dump(mode="json") for each in self.expect],
         }

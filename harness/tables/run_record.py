@@ -69,6 +69,7 @@ def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
                 "eps_name": threat.eps_name,
                 "units": dict(threat.units),
                 "changes_at_eps_0": threat.allows_a_change(0),
+                "scale_invariant": threat.scale_invariant,
                 "of": suite.unions[name].of if name in suite.unions else {},
             }
             for name, threat in suite.threats.items()

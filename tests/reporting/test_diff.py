@@ -3,7 +3,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import harness
@@ -72,11 +74,6 @@ def test_what_was_not_compared_and_new_doubts_are_said(folder):
 @pytest.mark.parametrize(
     ("other", "words"),
     [
-        (
-            {"overrides": {"data.samples": 30}},
-            "different images, so they cannot be paired: data.samples",
-        ),
-        ({"data": toys.labelled(wrong=1)}, "other pixels or labels"),
         ({"model": {"renamed": toys.linear()}}, "share no robust figure"),
         ({"threat": {"norm": "l2"}}, "share no robust figure"),
         ({"eps": 0.03}, "has m at t 0.03"),
@@ -85,6 +82,118 @@ def test_what_was_not_compared_and_new_doubts_are_said(folder):
 def test_runs_that_cannot_be_paired_are_refused(folder, other, words):
     found = diff(folder("a"), folder("b", **other))
     assert found.exit_code == 2 and words in found.output
+
+
+NAMES = ["ant", "bee", "cat", "dog"]
+IMAGES, LABELS = toys.labelled()
+REACH = toys.boundary_distances(toys.linear(), IMAGES)
+THREATS = {
+    "t": {"norm": "linf", "eps": 0.02},
+    "l2": {"norm": "l2", "eps": 0.05},
+    "aim": {"norm": "linf", "eps": 0.02, "target": "next"},
+    "any": {"use": "union", "of": {"t": 0.02, "l2": 0.05}},
+}
+
+
+@pytest.fixture(scope="module")
+def on(tmp_path_factory):
+    """Runs the linear model, or its `masked` twin, with these keys of `data`."""
+
+    def run(images=IMAGES, labels=LABELS, masked=False, threats=("t", "aim"), **keys):
+        model = toys.Through(before=harness.search.round_to_8_bits) if masked else toys.linear()
+        suite = toys.suite(["fgsm"], model, (images, labels))
+        suite["data"] |= {"class_names": NAMES} | keys
+        suite["models"]["m"] |= {"size": 6, "check_setup": False}
+        if set(suite["data"]["class_names"]) == set(NAMES):
+            suite["models"]["m"]["class_names"] = NAMES
+        suite["threats"] = {name: THREATS[name] for name in threats}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("harness.runner.render", lambda *_: None)
+            return harness.run(suite, out=tmp_path_factory.mktemp("run"), progress=False)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def unbroken(on):
+    return on(masked=True, threats=THREATS)
+
+
+@pytest.fixture(scope="module")
+def whole(on):
+    return on()
+
+
+def fallen(found):
+    return sorted(found.table.set_index("figure").loc["t 0.02", "fallen_images"])
+
+
+def broken_in(results):
+    rows = results.samples.query("attack == 'worst-case' and threat == 't' and robust == 0")
+    return sorted(rows["index"])
+
+
+def test_another_size_compares_only_budgets_that_keep_their_meaning(on, unbroken):
+    found = harness.diff(unbroken, on(size=12, threats=THREATS))
+    assert found.table["figure"].tolist() == ["clean", "t 0.02", "aim 0.02 (resisted target)"]
+    assert "images: 1×6×6 → 1×12×12" in found.changes
+    assert sum("l2 means something else at another size" in each for each in found.cautions) == 2
+
+
+def test_another_order_of_classes_and_images_is_paired_but_not_its_targets(on, unbroken, whole):
+    as_bytes = (IMAGES.flip(0) * 255).round().to(torch.uint8)
+    after = on(as_bytes, 3 - LABELS.flip(0), class_names=NAMES[::-1])
+    found = harness.diff(unbroken, after)
+    assert found.table["figure"].tolist() == ["clean", "t 0.02"]
+    assert fallen(found) == broken_in(after) and found.table["rose"].sum() == 0
+    assert "classes: in another order" in found.changes and "aim has other targets" in found.text
+    # Against itself in the first order, every image must meet its own score.
+    assert harness.diff(whole, after).table[["fell", "rose"]].to_numpy().sum() == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "count"),
+    [({"samples": 25, "select": "random"}, 25), ({"classes": ["cat", "dog"]}, (LABELS > 1).sum())],
+)
+def test_samples_that_overlap_are_compared_on_the_shared_images(on, unbroken, whole, keys, count):
+    after = on(**keys)
+    found, back = harness.diff(unbroken, after), harness.diff(after, unbroken)
+    assert fallen(found) == broken_in(after) and all(REACH[fallen(found)] < 0.02)
+    assert found.shared_images == count and f"over the {count} images that both" in found.text
+    passing = replace(back, doubted=[])
+    assert passing.text.endswith(f"No significant drop on the {count} shared images.")
+    same = harness.diff(whole, after).table
+    assert len(same) == 3 and same["before"].tolist() == same["after"].tolist()
+    assert same["before"][1] == pytest.approx(1 - len(fallen(found)) / int(count))
+
+
+def test_renamed_classes_keep_their_images_and_targets(on, unbroken):
+    found = harness.diff(unbroken, on(samples=2, class_names=[*"wxyz"]))
+    assert "classes renamed: ant → w, bee → x, cat → y, dog → z" in found.changes
+    assert len(found.table) == 3 and "other classes" not in found.text
+
+
+def with_sources(results, **columns):
+    table = results["_source_images"].assign(**columns)
+    record = results.record | {"data": results.record["data"] | {"fingerprint": "other"}}
+    return replace(results, record=record, tables=results.tables | {"_source_images": table})
+
+
+def test_other_source_images_or_labels_are_refused(on, unbroken):
+    touched = IMAGES.clone()
+    touched[7, 0, 0, 0] += 1 / 255
+    for other, words in (
+        (on(touched, size=12, threats=["t"]), r"differ at 1 of the 60 indices .*\(7\)"),
+        (
+            with_sources(unbroken, label=toys.labelled(wrong=1)[1].numpy()),
+            "different classes.*: 1 of",
+        ),
+        (with_sources(unbroken, label=(LABELS.numpy() + 1) % 4), "different classes"),
+        (with_sources(unbroken, index=np.arange(60, 120), image=np.arange(60)), "no image is in"),
+        (Path(__file__).with_name("stored_runs") / "format-2", "did not record its source images"),
+    ):
+        with pytest.raises(harness.InputError, match=words):
+            harness.diff(unbroken, other)
 
 
 @pytest.fixture
@@ -121,6 +230,10 @@ def test_statistical_floors_with_no_attack_are_compared_cautiously(proving):
     assert drop.figure == "t 0.01, the smoothed classifier's floor (statistical, alpha 0.01)"
     assert drop.difference == pytest.approx(drop.after - drop.before)
     assert harness.diff(tight, tight).exit_status == 0
+    fewer = with_sources(tight)
+    fewer.tables["_source_images"] = tight["_source_images"][:30]
+    with pytest.raises(harness.InputError, match="stores only the share"):
+        harness.diff(tight, fewer)
 
 
 def test_a_floor_shows_beside_a_run_of_format_1(proving):
