@@ -18,6 +18,7 @@ from harness.reporting.leaderboard import BoardRow as BoardRow
 from harness.reporting.leaderboard import Score as Score
 from harness.reporting.leaderboard import leaderboards as leaderboards
 from harness.reporting.leaderboard import threat_terms as threat_terms
+from harness.reporting.metrics import BoardMetric as BoardMetric
 from harness.reporting.sections import Block as Block
 from harness.reporting.writing import write_csv as write_csv
 from harness.suite.expectations import Expectation as Expectation

@@ -122,6 +122,10 @@ class Linf(Norm):
     def allows_any_image(self, shape: Sequence[int]) -> float:
         return 1
 
+    @property
+    def scale_invariant(self) -> bool:
+        return True
+
     def around(self, clean: Tensor, eps: float) -> Region:
         return Box(self, clean, eps)
 

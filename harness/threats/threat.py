@@ -92,6 +92,11 @@ class Threat(Options):
         return self.access
 
     @property
+    def scale_invariant(self) -> bool:
+        """Whether a budget means the same at any image size, so that `diff` may compare them."""
+        return False
+
+    @property
     def targeted(self) -> bool:
         return self.target is not None
 

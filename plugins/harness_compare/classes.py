@@ -1,6 +1,7 @@
 """classes.csv: the headline figures for each true class."""
 
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,13 @@ ROW = ["model", "threat", "eps"]
 
 class Classes(Analysis):
     """Clean and worst-case robust accuracy for each class, and each model's worst class."""
+
+    table_columns: ClassVar = {
+        "classes": (
+            *(*ROW, "class", "class_name", "samples", "clean_accuracy", "robust_accuracy"),
+            *("ci_low", "ci_high", "worst", "measure", "doubted"),
+        )
+    }
 
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:
         worst = results.samples[results.samples["attack"] == WORST_CASE]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -27,6 +27,8 @@ Pair = tuple[str, float, str, str]
 
 class Comparisons(Analysis):
     """Tests each pair of models for a difference in worst-case robust accuracy."""
+
+    table_columns: ClassVar = {"comparisons": COLUMNS}
 
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:
         worst = results.samples[results.samples["attack"] == WORST_CASE]

@@ -1,5 +1,7 @@
 """transfer.csv: each model's adversarial images, judged on every other."""
 
+from typing import ClassVar
+
 import pandas as pd
 
 from harness import Analysis, InputError, Measured, Results, Study, unknown
@@ -14,6 +16,14 @@ class Transfer(Analysis):
 
     attacks: tuple[str, ...] | None = None
     sources: tuple[str, ...] | None = None
+
+    table_columns: ClassVar = {
+        "transfer": (
+            *("source", "model", "threat", "attack", "eps", "status", "samples", "measure"),
+            *("clean_accuracy", "robust_accuracy", "ci_low", "ci_high", "success_rate"),
+            *("success_rate_8bit", "median_distance", "mean_psnr"),
+        )
+    }
 
     def replays(self, study: Study) -> list[Replay]:
         attacks = _chosen("attack", "attacks", self.attacks, list(study.attacks))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,12 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Analysis, ExistingPath, Measured, Probe, ProbeTask, Results, Study
+from harness.reporting import Paired
 from harness.search import decide
 from harness_corruptions.generated import generated_images, versions_for
 from harness_corruptions.names import CORRUPTIONS, GENERATED, PUBLISHED, Corruption
 from harness_corruptions.published import files_for, published_images
-from harness_corruptions.tables import accuracies, comparisons
+from harness_corruptions.tables import ACCURACY_COLUMNS, accuracies, comparisons
 
 
 class Corruptions(Analysis):
@@ -28,6 +29,14 @@ class Corruptions(Analysis):
     folder: ExistingPath | None = None
     only: Annotated[tuple[Corruption, ...], Field(min_length=1)] | None = None
     draws: PositiveInt = 32
+
+    table_columns: ClassVar = {
+        "corruptions": (*ACCURACY_COLUMNS, "source"),
+        "corruption_comparisons": (
+            *("corruption", "model_a", "model_b", *Paired._fields),
+            *("p_uncorrected", "significant", "source"),
+        ),
+    }
 
     def probes(self, study: Study) -> Iterator[Probe]:
         files = files_for(study.data, self.folder, self._chosen) if self.folder else {}

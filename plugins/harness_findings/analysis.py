@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from typing import ClassVar
 
 import pandas as pd
 from torch import Tensor
@@ -20,6 +21,8 @@ SEVERITIES = ("serious", "warning", "note")
 
 class Findings(Analysis):
     """Checks whether each figure can be believed."""
+
+    table_columns: ClassVar = {"findings": Finding._fields}
 
     def probes(self, study: Study) -> Iterator[Probe]:
         inside = any(threat.family == WHITE_BOX for threat in study.threats.values())

@@ -1,7 +1,7 @@
 """The analysis `planted`: one test for each model, threat, budget and attack."""
 
 from collections.abc import Iterator
-from typing import Annotated, cast
+from typing import Annotated, ClassVar, cast
 
 import pandas as pd
 from pydantic import Field
@@ -17,6 +17,8 @@ class Planted(Analysis):
 
     images: Annotated[int, Field(ge=10, le=256)] = 30
     required: Annotated[Number, Field(ge=0.5, lt=1)] = 0.9
+
+    table_columns: ClassVar = {"planted": (*Trial._fields, *COUNTS, "verdict", "reason")}
 
     def probes(self, study: Study) -> Iterator[Probe]:
         for trial in study.trials:
@@ -37,6 +39,6 @@ class Planted(Analysis):
             cast(Trial, trial)._asdict() | verdict(arrays, self.required)
             for trial, arrays in measured.items()
         ]
-        table = pd.DataFrame(rows, columns=[*Trial._fields, *COUNTS, "verdict", "reason"])
+        table = pd.DataFrame(rows, columns=self.table_columns["planted"])
         table = table.astype(dict.fromkeys(COUNTS, "Int64"))
         return {"planted": table, "findings": findings_table(findings(table))}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,13 @@ RATES = np.linspace(0, 1, 101)
 
 class Rejection(Analysis):
     """For each model with `reject`: clean and attacked accuracy as its threshold moves."""
+
+    table_columns: ClassVar = {
+        "rejection": (
+            *("model", "threat", "eps", "clean_rejected", "clean_accuracy", "robust_accuracy"),
+            *("attacked", "doubted"),
+        )
+    }
 
     def probes(self, study: Study) -> Iterator[Probe]:
         for name in (name for name, model in study.models.items() if model.rejects):
@@ -41,7 +49,7 @@ class Rejection(Analysis):
                 ]
                 curve = _curve(clean, np.min(found, 0, initial=math.inf))
                 place = {"model": row.model, "threat": row.threat, "eps": row.eps}
-                curves.append(pd.DataFrame(place | curve))
+                curves.append(pd.DataFrame(place | curve | {"doubted": row.doubted}))
         return {"rejection": pd.concat(curves, ignore_index=True)} if curves else {}
 
 

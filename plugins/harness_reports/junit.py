@@ -43,7 +43,9 @@ def _cases(results: Results) -> Iterator[Case]:
     """They fail exactly when the run's exit status is not 0."""
     terms = threat_terms(results)
     rows = {(row.model, row.threat, row.eps): row for row in results.headline.itertuples()}
-    for entry in results.record["suite"]["expect"]:
+    for gate in results.record.get("metric_gates", ()):
+        yield Case("expect", gate["name"], "system-out" if gate["met"] else "failure", gate["text"])
+    for entry in (each for each in results.record["suite"]["expect"] if "table" not in each):
         each = Expectation.model_validate(entry)
         name = f"{each.model}, {terms[each.threat].label(each.eps)}, {each.attack}"
         misses, row = (

@@ -22,6 +22,10 @@ class Spatial(Transformation):
 
     shift: Annotated[Number, Field(ge=0)] = 0
 
+    @property
+    def scale_invariant(self) -> bool:
+        return not self.shift
+
     def limits(self, eps: float) -> dict[str, float]:
         return {"angle": eps, "right": self.shift, "down": self.shift}
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import pandas as pd
 from pydantic import Field, PositiveInt, field_validator, model_serializer, model_validator
@@ -12,7 +12,7 @@ from harness.reporting import Measure
 from harness_susceptibility.contract import traits_of
 from harness_susceptibility.probing import probe
 from harness_susceptibility.survey import PIXELS
-from harness_susceptibility.tables import BASELINES, Reading, tabulate
+from harness_susceptibility.tables import BASELINES, COLUMNS, Reading, tabulate
 
 BUILT_IN = ("tsne", "euclidean", "euclidean-cosine", "hopping", "boundary")
 PAPERS_K = 4
@@ -58,6 +58,8 @@ class Susceptibility(Analysis, Surveyed):
     @classmethod
     def _one_or_many(cls, values: Any) -> Any:
         return [values] if isinstance(values, int | str | Mapping) else values
+
+    table_columns: ClassVar = COLUMNS
 
     def probes(self, study: Study) -> Iterator[Probe]:
         if max(self._ks(study.classes)) >= study.classes:
