@@ -5,4 +5,4 @@ from harness import hookimpl
 
 @hookimpl
 def harness_certificates() -> dict[str, str]:
-    return {}
+    return {"bounds": "harness_bounds.certificate:bounds"}

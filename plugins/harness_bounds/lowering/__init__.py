@@ -1,0 +1,1 @@
+"""Turns the operators that a model runs into a `Network`."""
