@@ -13,3 +13,5 @@ attacks:
   art-fgsm: {use: art.fgsm}
   pgd: {use: pgd}
   strongest: {use: strongest}
+certificates:
+  bounds: {effort: 0}

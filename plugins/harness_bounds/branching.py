@@ -6,8 +6,9 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from harness_bounds.crown import PASS_VALUES, Relaxation
+from harness_bounds.crown import Relaxation, objectives_at_once
 from harness_bounds.slopes import Domains, Optimum, optimised, K
 
 HELD_VALUES = 2**27
@@ -19,12 +20,13 @@ def branch_and_bound(
     """Whether all objectives exceed `needed` within `budget` more domains, and the worst point."""
     waiting: list[tuple[float, int, int, Tensor]] = []
     order, found, spent = itertools.count(), root, 0
-    at_once = max(1, min(K["B"], PASS_VALUES // len(relaxation.network)))
-    room = HELD_VALUES // (len(root.domains) * len(relaxation.relaxed))
+    at_once = min(K["B"], objectives_at_once(len(relaxation.network)) // 2)
+    sizes = [len(each) for each in root.domains]
+    room = HELD_VALUES // sum(sizes) if relaxation.counts else 0
     trend = Trend(needed, budget)
     while True:
-        columns = torch.stack(found.domains).permute(2, 0, 1)
-        costliest = found.losses.argmax(0).tolist()
+        columns = torch.cat(found.domains).T
+        costliest = functional.pad(found.losses, (0, 0, 0, 1), value=-1).argmax(0).tolist()
         for bound, neuron, column in zip(found.bound.tolist(), costliest, columns, strict=True):
             if not bound > needed:
                 heapq.heappush(waiting, (bound, next(order), neuron, column.clone()))
@@ -32,10 +34,10 @@ def branch_and_bound(
             waiting[0][0], spent
         ):
             K["spent"] = spent, len(waiting), waiting and round(waiting[0][0], 2)
-            return not waiting, found.point[:, found.bound.argmin()]
+            return not waiting, relaxation.minimiser(found.on_pixels)[:, found.bound.argmin()]
         worst = [heapq.heappop(waiting) for _ in range(min(at_once, len(waiting)))]
         bounds, _, neurons, parents = zip(*worst, strict=True)
-        halves = _halves(Domains(*torch.stack(parents * 2, 2)), neurons)
+        halves = _halves(Domains(*torch.stack(parents * 2).T.contiguous().split(sizes)), neurons)
         found, spent = optimised(relaxation, halves, K["st"]), spent + 2 * len(worst)
         found.bound.clamp_(min=found.bound.new_tensor(bounds * 2))
 

@@ -16,6 +16,7 @@ from harness_bounds.verification import Verification
 # Of each array of bounds.
 HELD_VALUES = 2**23
 ATTACK_STEPS = 8
+PILOT_IMAGES = 24
 DOMAINS_PER_EFFORT = 1000
 
 
@@ -40,32 +41,38 @@ def bounds(task: Task, *, effort: Annotated[Number, Field(ge=0, le=1e6)] = 1) ->
 
 def _proof(task: Task, model: Lowered, effort: float) -> tuple[Tensor, Tensor]:
     steps, tolerated = round(3 + 7 * effort**0.25), 1.5 + 20 * math.sqrt(effort)
-    verification, found = Verification(task, model), task.images.clone()
+    everything, found = Verification(task, model), task.images.clone()
+    everything.by_intervals()
+    everything.by_slopes(0)
+    rows = everything.rows
+    found[rows], margins = _attacked(task[rows], task.images[rows], task.eps)
+    require_agreement(model, task.model, torch.cat([task.images, found[rows]]))
+    order = margins.argsort(stable=True)[: int((margins < math.inf).sum())]
+    # If the images that are farthest from broken all fail, so would the others.
+    for part in order.tensor_split([PILOT_IMAGES]):
+        verification = everything[part]
+        verification.by_crown(found, tolerated)
+        verification.by_slopes(0)
+        verification.by_slopes(steps)
+        if budget := round(DOMAINS_PER_EFFORT * effort):
+            points = verification.by_branching(steps, budget)
+            left = task[rows := verification.rows]
+            found[rows], _ = _attacked(left, left.region.project(points), task.eps / 4)
+        if not everything.proved[everything.rows[part]].any():
+            break
+    return everything.proved, found
 
-    def attack(start: Tensor) -> None:
-        if len(rows := verification.rows):
-            found[rows], broken = _attacked(task[rows], start[rows])
-            verification.leave(broken)
 
-    verification.by_intervals()
-    verification.by_slopes(0)
-    attack(task.images)
-    require_agreement(model, task.model, torch.cat([task.images, found]))
-    verification.by_crown(found, tolerated)
-    verification.by_slopes(0)
-    verification.by_slopes(steps)
-    if budget := round(DOMAINS_PER_EFFORT * effort):
-        points = verification.by_branching(steps, budget)
-        verification.leave(verification.proved[verification.rows])
-        attack(task.region.project(points))
-    return verification.proved, found
-
-
-def _attacked(task: Task, start: Tensor) -> tuple[Tensor, Tensor]:
-    """A short PGD. Gives the best points, and which of them fool the model."""
-    with torch.enable_grad():
-        search = Search(task, start=start, steering=task.steering(copy=False))
-        for step in search.steps(ATTACK_STEPS):
-            loss = Criterion.soft_margin if step < ATTACK_STEPS / 2 else Criterion.margin
-            search.step(search.gradient(loss), task.eps * (1 - step / ATTACK_STEPS))
-        return search.result(), search.broken
+@torch.enable_grad()
+def _attacked(task: Task, start: Tensor, size: float) -> tuple[Tensor, Tensor]:
+    """A short PGD. Gives the best points and their margins, infinite if they fool the model."""
+    if not len(start):
+        return start, start.new_empty(0)
+    clean = task.criterion.margin(task.model.predict(task.images))
+    search = Search(task, start=start, steering=task.steering(copy=False), clean=clean)
+    for step in search.steps(ATTACK_STEPS):
+        loss = Criterion.soft_margin if step < ATTACK_STEPS / 2 else Criterion.margin
+        search.step(search.gradient(loss), size * (1 - step / ATTACK_STEPS))
+        if step >= 2 and search.checking:  # The first steps go most of the way.
+            search.finish(search.margins < search.state.clean / (step + 1))
+    return search.result(), search.best_scores

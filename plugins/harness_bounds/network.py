@@ -29,9 +29,14 @@ class Product:
         arrays = matrix.indices[entries], starts[:-1] - starts[0], matrix.data[entries]
         self.columns, self.starts, self.values = (torch.from_numpy(e).to(device) for e in arrays)
 
+    def __bool__(self) -> bool:
+        return bool(len(self.values))
+
     def __call__(self, dense: Tensor, *, absolute: bool = False) -> Tensor:
-        if not len(self.values):
+        if not self:
             return dense.new_zeros(len(self.starts), *dense.shape[1:])
+        if dense.ndim == 3 and dense.stride(1) < dense.stride(2):
+            return self(dense.mT).mT
         weights = self.values.abs() if absolute else self.values
         return functional.embedding_bag(
             self.columns, dense.flatten(1), self.starts, mode="sum", per_sample_weights=weights
@@ -98,14 +103,15 @@ class Network:
         return type(self)(weights.tocsc(), self.bias[torch.from_numpy(kept)], layers, self.ids[kept])
 
     def receptive_field(self, neurons: Indices) -> Self:
-        """The network that ends in these neurons of one layer, with all that they depend on."""
+        """All that these neurons depend on."""
         reached = np.zeros(len(self), bool)
-        reached[neurons] = True
+        reached[self.by_rows[neurons].indices] = True
         for layer in self.layers[:0:-1]:
             if len(rows := layer.span.start + reached[layer.span].nonzero()[0]):
                 reached[self.by_rows[rows].indices] = True
         field = self.restricted(reached.nonzero()[0])
-        return replace(field, layers=[e for e in field.layers if e.span.start < len(field)])
+        used = [each for each in field.layers[1:] if each.span.stop > each.span.start]
+        return replace(field, layers=[field.layers[0], *used])
 
 
 @dataclass(frozen=True)
@@ -131,11 +137,15 @@ class Lowered:
             places[layer.span] = reads @ places / np.diff(reads.indptr).clip(1)[:, None]
         return places.round(3)
 
-    def tiles(self, neurons: Indices, size: int) -> list[Indices]:
-        """The neurons in groups of up to `size` that lie together in the image."""
-        if len(neurons) <= size:
-            return [np.sort(neurons)]
-        places = self.places[neurons]
-        order = places[:, np.ptp(places, axis=0).argmax()].argsort(kind="stable")
-        halves = np.array_split(neurons[order], 2)
-        return [tile for half in halves for tile in self.tiles(half, size)]
+    def tiles(self, neurons: Indices, work: Indices, most_work: int, most: int) -> list[Indices]:
+        """The neurons in groups that lie together in the image. Each neuron has its `work`."""
+        extent = np.ptp(places := self.places[neurons], axis=0)
+        if len(neurons) <= most and (work.sum() <= most_work or extent.max() < 1):
+            return [neurons]
+        along = places[:, extent.argmax()]
+        first = along < along.mean() if extent.any() else np.arange(len(along)) < len(along) / 2
+        return [
+            tile
+            for half in (first, ~first)
+            for tile in self.tiles(neurons[half], work[half], most_work, most)
+        ]

@@ -4,6 +4,7 @@ Any slopes and multipliers give a valid bound. Its gradient in them comes from o
 through the lines, from the point at which the bound is attained.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ SPLIT_ROUNDING = 2**-17
 
 
 class Domains(NamedTuple):
-    """Each is a column: an objective on the relaxed neurons, their bounds, and the α and β."""
+    """Each is a column: an objective on the outputs, and the relaxed neurons' bounds, α and β."""
 
     objective: Tensor
     lower: Tensor
@@ -29,16 +30,17 @@ class Domains(NamedTuple):
     @staticmethod
     def unsplit(relaxation: Relaxation, objective: Tensor) -> "Domains":
         """With CROWN's slopes."""
-        lower, upper = (each.expand_as(objective) for each in relaxation.limits)
-        slopes = torch.cat([each.slope for each in relaxation.enclosures(lower, upper)])[..., 0]
-        return Domains(objective, lower, upper, slopes, torch.zeros_like(objective))
+        limits = relaxation.lower, relaxation.upper
+        lower, upper = (each.expand(-1, objective.shape[1]) for each in limits)
+        slopes = _joined(lower, (e.slope for e in relaxation.enclosures(lower, upper).values()))
+        return Domains(objective, lower, upper, slopes[..., 0], torch.zeros_like(lower))
 
 
 class Optimum(NamedTuple):
     bound: Tensor
     domains: Domains
-    # Of the last pass: the pixels that attain it, and what each neuron's lines cost it.
-    point: Tensor
+    # Of the last pass: the coefficients on the pixels, and what each neuron's lines cost it.
+    on_pixels: Tensor
     losses: Tensor
 
 
@@ -46,10 +48,10 @@ def optimised(relaxation: Relaxation, domains: Domains, steps: int) -> Optimum:
     """The best bound on Adam's way up."""
     objective, lower, upper, *start = (each[..., None] for each in domains)
     enclosures = relaxation.enclosures(domains.lower, domains.upper)
-    flattest = torch.cat([each.flattest for each in enclosures])
-    steepest = torch.cat([each.steepest for each in enclosures])
+    flattest = _joined(lower, (each.flattest for each in enclosures.values()))
+    steepest = _joined(lower, (each.steepest for each in enclosures.values()))
     # The splits, as side·z ≥ edge.
-    low, high = (each[..., None] for each in relaxation.limits)
+    low, high = relaxation.lower[..., None], relaxation.upper[..., None]
     side = ((lower - low) - (high - upper)).sign()
     edge = side.relu() * lower - (-side).relu() * upper
     edge -= side.abs() * (SPLIT_ROUNDING * torch.maximum(-low, high))
@@ -59,35 +61,57 @@ def optimised(relaxation: Relaxation, domains: Domains, steps: int) -> Optimum:
     mean, square, rates = (torch.zeros_like(dual) for _ in range(3))
     best = torch.full_like(objective[0], -torch.inf)
     for step in range(steps + 1):
-        slopes.clamp_(flattest, steepest), multipliers.clamp_(min=0)
-        on_neurons = objective.new_zeros(len(relaxation.network), *objective.shape[1:])
-        on_neurons.index_copy_(0, relaxation.relaxed, objective.addcmul(multipliers, side, value=-1))
-        found = relaxation.backward(on_neurons, enclosures, slopes.split(relaxation.counts))
-        best = torch.fmax(best, (found.bound + (multipliers * edge).sum(0)).nan_to_num(posinf=0))
-        if step == steps:
+        slopes.clamp_(flattest, steepest)
+        multipliers.clamp_(min=0)
+        values = _on_the_outputs(relaxation, objective)
+        by_layer = relaxation.by_layer(slopes), relaxation.by_layer(multipliers * -side)
+        found = relaxation.backward(values, enclosures, *by_layer)
+        bound = found.bound + (multipliers * edge).sum(0)
+        best = torch.maximum(best, bound.nan_to_num(-torch.inf, -torch.inf))
+        if step == steps or not enclosures:
             break
         if not step:
-            sizes = [each.abs() + K["floor"] * each.abs().mean(0) for each in found.on_outputs]
-            rates[0], rates[1] = K["la"] * (steepest - flattest), K["lb"] * torch.cat(sizes)
-        gradient = _gradient(relaxation, found, on_neurons)
+            sizes = (found.on_outputs[depth].abs() for depth in enclosures)
+            rates[0] = K["la"] * (steepest - flattest)
+            rates[1] = K["lb"] * torch.cat([each + K["floor"] * each.mean(0) for each in sizes])
+        gradient = _gradient(relaxation, found, values)
         gradient[1].mul_(-side).add_(edge)
         mean.lerp_(gradient, (1 - K["b1"]) / (1 - K["b1"] ** (step + 1)))
         square.lerp_(gradient.square_(), (1 - K["b2"]) / (1 - K["b2"] ** (step + 1)))
         dual.addcdiv_(mean * rates, square.add(TINY).sqrt_(), value=K["last"] ** (step / steps))
-    losses = [each.loss(on) for each, on in zip(enclosures, found.on_outputs, strict=True)]
+    losses = _joined(lower, (e.loss(found.on_outputs[depth]) for depth, e in enclosures.items()))
     domains = domains._replace(slopes=slopes[..., 0], multipliers=multipliers[..., 0])
-    return Optimum(best[:, 0], domains, found.point[..., 0], torch.cat(losses)[..., 0])
+    return Optimum(best[:, 0], domains, found.on_pixels, losses[..., 0])
+
+
+def plain(relaxation: Relaxation, objective: Tensor) -> Tensor:
+    """CROWN's own bound."""
+    enclosures = relaxation.enclosures(relaxation.lower, relaxation.upper)
+    found = relaxation.backward(_on_the_outputs(relaxation, objective[..., None]), enclosures)
+    return found.bound[:, 0].nan_to_num(-torch.inf, -torch.inf)
+
+
+def _on_the_outputs(relaxation: Relaxation, objective: Tensor) -> Tensor:
+    coefficients = objective.new_zeros(len(relaxation.network), *objective.shape[1:])
+    coefficients[-len(objective) :] = objective
+    return coefficients
 
 
 def _gradient(relaxation: Relaxation, found: Pass, after: Tensor) -> Tensor:
     """In each relaxed neuron's slope, and in a coefficient on its z. It overwrites `after`."""
     network, in_slopes, values = relaxation.network, [], []
-    after[network.layers[0].span] = found.point
-    for depth in range(1, len(network.layers)):
-        span, line = network.layers[depth].span, found.lines[depth]
-        before = network.forward[depth](after).add_(network.bias[span, None, None])
-        after[span], before = before, before[: len(line.slope)]
-        torch.addcmul(line.offset, line.slope, before, out=after[span][: len(before)])
-        in_slopes.append(found.on_outputs[depth] * (before - line.pivot))
-        values.append(before)
+    after[network.layers[0].span] = relaxation.minimiser(found.on_pixels)
+    for depth in range(1, max(found.lines) + 1):
+        span = network.layers[depth].span
+        torch.add(network.forward[depth](after), network.bias[span, None, None], out=after[span])
+        if line := found.lines.get(depth):
+            relaxed = after[span][: relaxation.counts[depth]]
+            values.append(relaxed.clone())
+            in_slopes.append(found.on_outputs[depth] * (relaxed - line.pivot))
+            relaxed.mul_(line.slope).add_(line.offset)
     return torch.cat(in_slopes + values).unflatten(0, (2, -1))
+
+
+def _joined(like: Tensor, layers: Iterable[Tensor]) -> Tensor:
+    """There may be no layers."""
+    return torch.cat([like.new_empty(0, like.shape[1], 1), *layers])

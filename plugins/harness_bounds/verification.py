@@ -1,16 +1,20 @@
 """The stages of a proof, on the images and classes that are still open."""
 
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from harness import Task
 from harness_bounds.branching import branch_and_bound
-from harness_bounds.crown import FEWEST_OBJECTIVES, PASS_VALUES, Relaxation, refine
+from harness_bounds.crown import Relaxation, objectives_at_once
+from harness_bounds.hidden import refine
 from harness_bounds.intervals import Bounds, outputs_of, propagate
 from harness_bounds.network import Lowered
-from harness_bounds.slopes import Domains, Optimum, optimised
+from harness_bounds.slopes import Domains, optimised, plain
 
 # A softmax may round two outputs that are nearer than this to a tie.
 SOFTMAX_ROUNDING = 1e-5
@@ -34,11 +38,11 @@ class Verification:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def leave(self, leaving: Tensor) -> None:
-        if leaving.any():
-            kept = (~leaving).nonzero()[:, 0]
-            self.rows, self.margins = self.rows[kept], self.margins[kept]
-            self.bounds = self.bounds.take(1, kept)
+    def __getitem__(self, places: Tensor) -> Self:
+        """Some of the open images. It shares `proved` with this one."""
+        part = copy(self)
+        part._keep(places)
+        return part
 
     def by_intervals(self) -> None:
         """With the last layer folded into the margins, and then with one backward pass."""
@@ -81,7 +85,7 @@ class Verification:
                 pairs, outputs = self._likeliest(there), self._outputs(there)
                 hoped = self._bounded(pairs, 0, replace(self.bounds, lower=lower, upper=upper))
                 margin = -self.task.criterion[self.rows].margin(outputs)
-                self.leave(margin - hoped > tolerated * margin)
+                self._leave(margin - hoped > tolerated * margin)
 
     def by_slopes(self, steps: int) -> None:
         """The likeliest class first. If it is not ruled out, the others would be in vain."""
@@ -97,7 +101,7 @@ class Verification:
         self._settle()
 
     def by_branching(self, steps: int, budget: int) -> Tensor:
-        """Gives for each image of the task the point of its worst domain."""
+        """Gives for each image that stays open the point of its worst domain."""
         points, still_open = self.task.images.clone(), self._open
         for image, row in enumerate(self.rows.tolist()):
             rivals = still_open[image].nonzero()[:, 0]
@@ -105,12 +109,14 @@ class Verification:
                 rivals = rivals[self.margins[image, rivals].argmax(0, keepdim=True)]
             bounds = self.bounds.take(1, rivals.new_tensor([image]))
             relaxation = Relaxation(self.network, bounds)
-            root = self._optimum(relaxation, self._goals[image].expand_as(rivals), rivals, steps)
+            objective = self._objective(self._goals[image].expand_as(rivals), rivals)
+            root = optimised(relaxation, Domains.unsplit(relaxation, objective), steps)
             self.proved[row], point = branch_and_bound(relaxation, root, self.needed, budget)
             points[row] = point.view_as(points[row])
             from harness_bounds.slopes import K
             if K.get("show"): print(row, bool(self.proved[row]), round(float(root.bound.min()), 2), K["spent"], flush=True)
-        return points
+        self._leave(self.proved[self.rows])
+        return points[self.rows]
 
     @property
     def _goals(self) -> Tensor:
@@ -128,23 +134,35 @@ class Verification:
         others = self._outputs(values).scatter(1, self._goals[:, None], -torch.inf)
         return torch.arange(len(self), device=others.device), others.argmax(1)
 
+    def _keep(self, places: Tensor) -> None:
+        self.rows, self.margins = self.rows[places], self.margins[places]
+        self.bounds = self.bounds.take(1, places)
+
+    def _leave(self, leaving: Tensor) -> None:
+        if leaving.any():
+            self._keep((~leaving).nonzero()[:, 0])
+
     def _settle(self, unsound: Tensor | bool = False) -> None:
         open_classes = self._open.sum(1)
         proved = open_classes < self.margins.shape[1] - 1 if self.task.targeted else open_classes == 0
         self.proved[self.rows] = proved & ~torch.as_tensor(unsound)
-        self.leave(proved | unsound)
+        self._leave(proved | unsound)
 
     def _bounded(self, pairs: tuple[Tensor, ...], steps: int, bounds: Bounds) -> Tensor:
         """Lower bounds on the margins of these images against these classes."""
-        found, size = [self.margins.new_empty(0)], max(FEWEST_OBJECTIVES, PASS_VALUES // len(self.network))
-        for images, rivals in zip(*(each.split(size) for each in pairs), strict=True):
-            if len(images):
-                relaxation = Relaxation(self.network, bounds.take(1, images))
-                found.append(self._optimum(relaxation, self._goals[images], rivals, steps).bound)
+        found, size = [self.margins.new_empty(0)], objectives_at_once(len(self.network))
+        for start in range(0, len(pairs[0]), size):
+            images, rivals = (each[start : start + size] for each in pairs)
+            relaxation = Relaxation(self.network, bounds.take(1, images))
+            objective = self._objective(self._goals[images], rivals)
+            found.append(
+                optimised(relaxation, Domains.unsplit(relaxation, objective), steps).bound
+                if steps
+                else plain(relaxation, objective)
+            )
         return torch.cat(found)
 
-    def _optimum(self, relaxation: Relaxation, goals: Tensor, rivals: Tensor, steps: int) -> Optimum:
-        objective = self.margins.new_zeros(len(relaxation.relaxed), len(goals))
-        outputs, direction = objective[-self.margins.shape[1] :], self.task.criterion.direction
-        outputs.scatter_(0, goals[None], -direction).scatter_(0, rivals[None], direction)
-        return optimised(relaxation, Domains.unsplit(relaxation, objective), steps)
+    def _objective(self, goals: Tensor, rivals: Tensor) -> Tensor:
+        """The margins, as columns of coefficients on the outputs."""
+        goal, rival = (functional.one_hot(each, self.margins.shape[1]) for each in (goals, rivals))
+        return (self.task.criterion.direction * (rival - goal)).T.float()

@@ -55,9 +55,9 @@ class Affine:
         return torch.arange(self.matrix.shape[0]).view(self.shape)
 
     @property
-    def is_mixed(self) -> bool:
-        """Whether an element reads several neurons."""
-        return bool((np.diff(self.magnitude[:, 1:].indptr) > 1).any())
+    def fan_in(self) -> int:
+        """The most neurons that an element reads."""
+        return int(np.diff(self.magnitude[:, 1:].indptr).max())
 
     def taken(self, places: Tensor) -> "Affine":
         return replace(self.weighted(places[..., None], 1), roundings=self.roundings)
@@ -121,19 +121,24 @@ class Builder:
 
     layers: list[Layer] = field(default_factory=list)
     inputs: list[Affine] = field(default_factory=list)
+    latest: Affine | None = None
 
     def layer(
         self, value: Affine, activation: type[Identity] = Identity, windows: Tensor | None = None
     ) -> Affine:
         """Adds a neuron for each element, and gives what comes out of them."""
+        if value is self.latest and (pooled := self.layers[-1].windows) is not None:
+            if self.layers[-1].activation is Identity:
+                value, windows = self.inputs[-1], pooled
         start, count = self.layers[-1].span.stop if self.layers else 0, value.matrix.shape[0]
         self.layers.append(Layer(slice(start, start + count), activation, windows))
         self.inputs.append(value)
         require_room(sum(each.matrix.nnz for each in self.inputs), start + count)
         own = sparse.eye_array(count, 1 + start + count, k=1 + start, format="csr")
-        return Affine(value.shape, own, own)
+        self.latest = Affine(value.shape, own, own)
+        return self.latest
 
     def unmixed(self, value: Any) -> Affine:
         """Ahead of a wide sum, since the product of two wide matrices would fill up."""
         value = Affine.of(value)
-        return self.layer(value) if value.is_mixed else value
+        return self.layer(value) if value.fan_in > 1 else value

@@ -18,6 +18,7 @@ from harness_bounds.lowering.affine import NOWHERE, Affine, Builder, constant, s
 
 Rule = Callable[[Builder, Node, dict[str, Any]], Affine]
 RULES: dict[str, Rule] = {}
+NARROW = 32
 COPIES = "alias clone detach lift_fresh_copy _to_copy"
 MOVES = """
     cat constant_pad_nd copy expand flip index index_put index_select permute pixel_shuffle
@@ -195,7 +196,9 @@ def _max(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
 
 def _largest(builder: Builder, source: Affine, windows: Tensor) -> Affine:
     """A tournament, in which max(a, b) = b + relu(a − b)."""
-    rivals = builder.layer(source).taken(windows)
+    # As a layer, the source gives exact intervals, and a wide sum is not computed again and again.
+    layer, is_narrow = builder.layer(source), source.fan_in <= NARROW
+    rivals = (source if is_narrow else layer).taken(windows)
     neurons = builder.layers[-1].span.start + windows.reshape(-1, windows.shape[-1])
     while (count := rivals.shape[-1]) > 1:
         places, pairs = rivals.places, count // 2

@@ -1,0 +1,74 @@
+"""CROWN's bounds on the hidden neurons, for those only that intervals leave unstable.
+
+Neurons that lie together in the image are bounded together, through their receptive field alone.
+"""
+
+import torch
+from torch import Tensor
+
+from harness_bounds.activations import Identity
+from harness_bounds.crown import Relaxation, objectives_at_once
+from harness_bounds.intervals import Bounds
+from harness_bounds.network import Lowered
+
+TILE_OBJECTIVES, TILE_WEIGHTS = 2**12, 2**24
+
+
+def refine(lowered: Lowered, bounds: Bounds, depth: int) -> bool:
+    """Tightens one layer's bounds. Says whether it has any unstable neurons."""
+    network, layer = lowered.network, lowered.network.layers[depth]
+    unstable = layer.activation.is_unstable(bounds.lower[layer.span], bounds.upper[layer.span])
+    if not (work := unstable.sum(1).cpu().numpy()).any():
+        return False
+    neurons, most = layer.span.start + work.nonzero()[0], TILE_WEIGHTS // layer.span.start
+    for tile in lowered.tiles(neurons, work[work > 0], TILE_OBJECTIVES, most):
+        field, rows = network.receptive_field(tile), network.by_rows[tile]
+        ids, tile, weights = (
+            torch.from_numpy(each).to(unstable.device)
+            for each in (field.ids, tile, rows[:, field.ids].toarray())
+        )
+        below, own = bounds.take(0, ids), bounds.take(0, tile)
+        counts, images = unstable[tile - layer.span.start].sum(0).sort(descending=True, stable=True)
+        counts, first, reads = [each for each in counts.tolist() if each], 0, weights.any(0)
+        # Images with about as many unstable neurons share a pass.
+        while first < len(counts):
+            last = first + max(1, objectives_at_once(len(field)) // counts[first])
+            group, first = images[first : min(last, len(counts))], last
+            relaxation = Relaxation(field, below.take(1, group))
+            read = reads[relaxation.kept].nonzero()[:, 0]
+            affine = weights[:, relaxation.kept[read]], network.bias[tile], read
+            lower, upper = _tightened(relaxation, *affine, layer.activation, own.take(1, group))
+            bounds.lower[tile[:, None], group], bounds.upper[tile[:, None], group] = lower, upper
+    return True
+
+
+def _tightened(
+    relaxation: Relaxation,
+    weights: Tensor,
+    bias: Tensor,
+    read: Tensor,
+    activation: type[Identity],
+    own: Bounds,
+) -> tuple[Tensor, Tensor]:
+    """First on the side that could show a ReLU to be stable, which makes the other needless."""
+    enclosures = relaxation.enclosures(relaxation.lower, relaxation.upper)
+    lower, upper, count = own.lower.T, own.upper.T, len(relaxation.network)
+    likely = (own.clean.T > 0) * 2.0 - 1
+    for signs in (likely, -likely):
+        unstable = activation.is_unstable(lower, upper)
+        order = (~unstable).byte().argsort(dim=1, stable=True)[:, : int(unstable.sum(1).max())]
+        for neurons in order.split(objectives_at_once(count * len(lower)), 1):
+            if not neurons.numel():
+                continue
+            # Arithmetic is fast along the axis that is last in memory, so that is the longer.
+            turned = torch.t if neurons.shape[0] > neurons.shape[1] else torch.clone
+            sign = signs.gather(1, neurons)
+            rows = weights.index_select(0, turned(neurons).flatten()).mul_(turned(sign).reshape(-1, 1))
+            flat = lower.new_zeros(count, len(rows)).index_copy_(0, read, rows.T.contiguous())
+            coefficients = flat.view(count, *turned(neurons).shape)
+            coefficients = coefficients.mT if turned is torch.t else coefficients
+            found = relaxation.backward(coefficients, enclosures).bound + sign * bias[neurons]
+            found = (found - own.allowance.T.gather(1, neurons)).nan_to_num(-torch.inf, -torch.inf)
+            lower.scatter_reduce_(1, neurons, found.where(sign > 0, -torch.inf), "amax")
+            upper.scatter_reduce_(1, neurons, -found.where(sign < 0, -torch.inf), "amin")
+    return lower.T, upper.T
