@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# For the rounding of tanh and sigmoid, in the model and here.
-TANH_ROUNDING = 2**-19
+# For the rounding of tanh and sigmoid in the model, and of their lines here.
+TANH_ROUNDING = 2**-17
 SATURATED = 1e-4
 TINY = 1e-30
 

@@ -3,43 +3,56 @@
 import heapq
 import itertools
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from harness_bounds.crown import Relaxation, objectives_at_once
-from harness_bounds.slopes import Domains, Optimum, optimised, K
+from harness_bounds.slopes import Domains, Optimum, optimised
 
+SPLIT_AT_ONCE = 32
+# A domain starts from its parent's slopes and multipliers, so few steps do.
+STEPS = 3
 HELD_VALUES = 2**27
+FIRST_TREND, BENEFIT_OF_DOUBT = 64, 1.5
 
 
-def branch_and_bound(
-    relaxation: Relaxation, root: Optimum, needed: float, budget: int
-) -> tuple[bool, Tensor]:
-    """Whether all objectives exceed `needed` within `budget` more domains, and the worst point."""
+class Ending(NamedTuple):
+    proved: bool
+    domains: int
+    # Where the bound of the last, worst domain is attained.
+    point: Tensor
+
+
+def branch_and_bound(relaxation: Relaxation, root: Optimum, needed: float, budget: int) -> Ending:
+    """Shows that the objectives exceed `needed`, by bounding up to `budget` further domains."""
     waiting: list[tuple[float, int, int, Tensor]] = []
-    order, found, spent = itertools.count(), root, 0
-    at_once = min(K["B"], objectives_at_once(len(relaxation.network)) // 2)
+    order, found, spent, trend = itertools.count(), root, 0, Trend(needed, budget)
     sizes = [len(each) for each in root.domains]
-    room = HELD_VALUES // sum(sizes) if relaxation.counts else 0
-    trend = Trend(needed, budget)
+    at_once = min(SPLIT_AT_ONCE, objectives_at_once(len(relaxation.network)) // 2)
+
+    def ending(proved: bool) -> Ending:
+        point = relaxation.minimiser(found.on_pixels)[:, found.bound.argmin(), 0]
+        return Ending(proved, spent, point)
+
+    if not relaxation.counts:
+        return ending(bool((root.bound > needed).all()))
     while True:
-        columns = torch.cat(found.domains).T
-        costliest = functional.pad(found.losses, (0, 0, 0, 1), value=-1).argmax(0).tolist()
-        for bound, neuron, column in zip(found.bound.tolist(), costliest, columns, strict=True):
+        costliest, columns = found.losses.argmax(0).tolist(), torch.cat(found.domains).T
+        for place, bound in enumerate(found.bound.tolist()):
             if not bound > needed:
-                heapq.heappush(waiting, (bound, next(order), neuron, column.clone()))
-        if not waiting or len(waiting) > min(room, (budget - spent) / 2) or trend.is_hopeless(
-            waiting[0][0], spent
-        ):
-            K["spent"] = spent, len(waiting), waiting and round(waiting[0][0], 2)
-            return not waiting, relaxation.minimiser(found.on_pixels)[:, found.bound.argmin()]
+                entry = bound, next(order), costliest[place], columns[place].clone()
+                heapq.heappush(waiting, entry)
+        room = min(HELD_VALUES // sum(sizes), (budget - spent) // 2)
+        if not waiting or len(waiting) > room or trend.is_hopeless(waiting[0][0], spent):
+            return ending(not waiting)
         worst = [heapq.heappop(waiting) for _ in range(min(at_once, len(waiting)))]
         bounds, _, neurons, parents = zip(*worst, strict=True)
-        halves = _halves(Domains(*torch.stack(parents * 2).T.contiguous().split(sizes)), neurons)
-        found, spent = optimised(relaxation, halves, K["st"]), spent + 2 * len(worst)
+        twice = Domains(*torch.stack(parents * 2).T.contiguous().split(sizes))
+        found = optimised(relaxation, _halves(twice, neurons), STEPS)
         found.bound.clamp_(min=found.bound.new_tensor(bounds * 2))
+        spent += len(found.bound)
 
 
 def _halves(twice: Domains, neurons: tuple[int, ...]) -> Domains:
@@ -57,11 +70,11 @@ class Trend:
 
     def __init__(self, needed: float, budget: int) -> None:
         self.needed, self.budget = needed, budget
-        self.bound, self.spent = -math.inf, 16
+        self.bound, self.spent = -math.inf, FIRST_TREND // 2
 
     def is_hopeless(self, bound: float, spent: int) -> bool:
         if spent < 2 * self.spent:
             return False
         gain = (bound - self.bound) / math.log(spent / self.spent)
         self.bound, self.spent = bound, spent
-        return bound + K["hope"] * gain * math.log(self.budget / spent) < self.needed
+        return bound + BENEFIT_OF_DOUBT * gain * math.log(self.budget / spent) < self.needed

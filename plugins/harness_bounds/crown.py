@@ -13,7 +13,7 @@ from harness_bounds.network import Network
 # The coefficients of one pass should stay in the processor's cache.
 PASS_VALUES, FEWEST_OBJECTIVES = 2**21, 16
 MULTIPLIER_STEPS = 2
-SUMMED_AT_ONCE = 32
+SUMMED_AT_ONCE = 16
 
 
 def objectives_at_once(neurons: int) -> int:

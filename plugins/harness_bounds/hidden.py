@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness_bounds.activations import Identity
 from harness_bounds.crown import Relaxation, objectives_at_once
-from harness_bounds.intervals import Bounds
+from harness_bounds.intervals import Bounds, sanitised
 from harness_bounds.network import Lowered
 
 TILE_OBJECTIVES, TILE_WEIGHTS = 2**12, 2**24
@@ -60,15 +60,18 @@ def _tightened(
         for neurons in order.split(objectives_at_once(count * len(lower)), 1):
             if not neurons.numel():
                 continue
-            # Arithmetic is fast along the axis that is last in memory, so that is the longer.
-            turned = torch.t if neurons.shape[0] > neurons.shape[1] else torch.clone
             sign = signs.gather(1, neurons)
-            rows = weights.index_select(0, turned(neurons).flatten()).mul_(turned(sign).reshape(-1, 1))
-            flat = lower.new_zeros(count, len(rows)).index_copy_(0, read, rows.T.contiguous())
-            coefficients = flat.view(count, *turned(neurons).shape)
-            coefficients = coefficients.mT if turned is torch.t else coefficients
+            coefficients = _coefficients(weights, read, count, neurons, sign)
             found = relaxation.backward(coefficients, enclosures).bound + sign * bias[neurons]
-            found = (found - own.allowance.T.gather(1, neurons)).nan_to_num(-torch.inf, -torch.inf)
+            found = sanitised(found - own.allowance.T.gather(1, neurons))
             lower.scatter_reduce_(1, neurons, found.where(sign > 0, -torch.inf), "amax")
             upper.scatter_reduce_(1, neurons, -found.where(sign < 0, -torch.inf), "amin")
     return lower.T, upper.T
+
+
+def _coefficients(weights: Tensor, read: Tensor, count: int, rows: Tensor, sign: Tensor) -> Tensor:
+    """Signed rows of `weights`, spread over `count` neurons, of which they read some."""
+    if rows.shape[0] > rows.shape[1]:  # Arithmetic is fast along the axis that is last in memory.
+        return _coefficients(weights, read, count, rows.T, sign.T).mT
+    chosen = weights.index_select(0, rows.flatten()).mul_(sign.reshape(-1, 1)).T.contiguous()
+    return chosen.new_zeros(count, rows.numel()).index_copy_(0, read, chosen).view(-1, *rows.shape)

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from harness import Task
 from harness_bounds.activations import image_of
-from harness_bounds.network import Lowered
+from harness_bounds.network import LARGEST, Lowered
 
 # How much wider than the threat's the region is, for the rounding of its edges.
 PIXEL_ROUNDING, RADIUS_ROUNDING = 2**-22, 2**-16
-# Beyond this, a product of two bounds could overflow.
-LARGEST = 1e18
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,22 @@ class Bounds:
         lower, upper = torch.full_like(clean, -torch.inf), torch.full_like(clean, torch.inf)
         lower[pixels] = (clean[pixels] - task.eps).clamp(min=0) - PIXEL_ROUNDING
         upper[pixels] = (clean[pixels] + task.eps).clamp(max=1) + PIXEL_ROUNDING
-        radius = task.eps * (1 + RADIUS_ROUNDING) if task.threat.name == "l2" else None
-        return cls(lower, upper, torch.zeros_like(clean), clean, radius)
+        radius = task.eps * (1 + RADIUS_ROUNDING) + PIXEL_ROUNDING
+        is_ball = task.threat.name == "l2"
+        return cls(lower, upper, torch.zeros_like(clean), clean, radius if is_ball else None)
 
     def take(self, axis: int, places: Tensor) -> Self:
         """Some neurons, along axis 0, or some images."""
         names = "lower", "upper", "allowance", "clean"
         return replace(self, **{e: getattr(self, e).index_select(axis, places) for e in names})
 
-    @property
-    def are_finite(self) -> Tensor:
-        return (self.lower.amin(0) > -LARGEST) & (self.upper.amax(0) < LARGEST)
+    def cannot_overflow(self, neurons: slice = slice(None)) -> Tensor:
+        return (self.lower[neurons].amin(0) > -LARGEST) & (self.upper[neurons].amax(0) < LARGEST)
+
+
+def sanitised(lower: Tensor) -> Tensor:
+    """A lower bound that overflowed says nothing."""
+    return lower.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
 
 def outputs_of(lowered: Lowered, bounds: Bounds, depth: int) -> tuple[Tensor, Tensor]:
@@ -69,5 +72,5 @@ def propagate(lowered: Lowered, bounds: Bounds, depth: int) -> None:
         low, high = middle - reach, middle + reach
     else:
         low, high = low[layer.windows].amax(1), high[layer.windows].amax(1)
-    bounds.lower[layer.span].clamp_(min=low)
-    bounds.upper[layer.span].clamp_(max=high)
+    bounds.lower[layer.span].clamp_(min=sanitised(low))
+    bounds.upper[layer.span].clamp_(max=-sanitised(-high))

@@ -16,6 +16,8 @@ from torch.nn import functional
 
 from harness_bounds.activations import Identity
 
+# With values and weights below this, nothing overflows, and underflow does no harm.
+LARGEST = 1e12
 Indices = NDArray[np.int64]
 Matrix = Any  # SciPy's compressed rows or columns.
 
@@ -90,6 +92,10 @@ class Network:
             after[layer.span] = layer.activation.apply(before[layer.span])
         return before
 
+    def outputs(self, values: Tensor) -> Tensor:
+        """The last layer's values, with a row for each image."""
+        return values[self.layers[-1].span].T
+
     def restricted(self, kept: Indices) -> Self:
         """As if the other neurons were zero. `kept` goes layer by layer, in any order within."""
         layer_of = np.searchsorted([each.span.stop for each in self.layers], kept, "right")
@@ -100,7 +106,9 @@ class Network:
         ]
         rows_first = self.weights.format == "csr"
         weights = self.weights[kept][:, kept] if rows_first else self.weights[:, kept][kept]
-        return type(self)(weights.tocsc(), self.bias[torch.from_numpy(kept)], layers, self.ids[kept])
+        return type(self)(
+            weights.tocsc(), self.bias[torch.from_numpy(kept)], layers, self.ids[kept]
+        )
 
     def receptive_field(self, neurons: Indices) -> Self:
         """All that these neurons depend on."""

@@ -1,4 +1,4 @@
-"""Optimised slopes (α-CROWN, Xu et al., 2021), with multipliers for splits (β-CROWN, Wang et al.).
+"""Optimised slopes (alpha-CROWN), with Lagrange multipliers for the splits (beta-CROWN).
 
 Any slopes and multipliers give a valid bound. Its gradient in them comes from one forward pass
 through the lines, from the point at which the bound is attained.
@@ -12,14 +12,17 @@ from torch import Tensor
 
 from harness_bounds.activations import TINY
 from harness_bounds.crown import Pass, Relaxation
+from harness_bounds.intervals import sanitised
 
-K = dict(la=0.3, lb=0.3, b1=0.5, b2=0.8, last=0.3, floor=0.1, st=3, warm=0.5, B=32, hope=1.5)
+# Adam's first steps: a share of the slope's range, and of the coefficient beside the multiplier.
+SLOPE_RATE, MULTIPLIER_RATE, LAST_RATE = 0.2, 0.4, 0.3
+MEAN_DECAY, SQUARE_DECAY = 0.5, 0.8
 # A split that a multiplier enforces is moved out by this share, for the rounding of that term.
 SPLIT_ROUNDING = 2**-17
 
 
 class Domains(NamedTuple):
-    """Each is a column: an objective on the outputs, and the relaxed neurons' bounds, α and β."""
+    """Each is a column. The objective is on the outputs, and the rest on the relaxed neurons."""
 
     objective: Tensor
     lower: Tensor
@@ -67,18 +70,18 @@ def optimised(relaxation: Relaxation, domains: Domains, steps: int) -> Optimum:
         by_layer = relaxation.by_layer(slopes), relaxation.by_layer(multipliers * -side)
         found = relaxation.backward(values, enclosures, *by_layer)
         bound = found.bound + (multipliers * edge).sum(0)
-        best = torch.maximum(best, bound.nan_to_num(-torch.inf, -torch.inf))
+        best = torch.maximum(best, sanitised(bound))
         if step == steps or not enclosures:
             break
         if not step:
             sizes = (found.on_outputs[depth].abs() for depth in enclosures)
-            rates[0] = K["la"] * (steepest - flattest)
-            rates[1] = K["lb"] * torch.cat([each + K["floor"] * each.mean(0) for each in sizes])
+            rates[0] = SLOPE_RATE * (steepest - flattest)
+            rates[1] = MULTIPLIER_RATE * torch.cat([each + each.mean(0) / 2 for each in sizes])
         gradient = _gradient(relaxation, found, values)
         gradient[1].mul_(-side).add_(edge)
-        mean.lerp_(gradient, (1 - K["b1"]) / (1 - K["b1"] ** (step + 1)))
-        square.lerp_(gradient.square_(), (1 - K["b2"]) / (1 - K["b2"] ** (step + 1)))
-        dual.addcdiv_(mean * rates, square.add(TINY).sqrt_(), value=K["last"] ** (step / steps))
+        mean.lerp_(gradient, (1 - MEAN_DECAY) / (1 - MEAN_DECAY ** (step + 1)))
+        square.lerp_(gradient.square_(), (1 - SQUARE_DECAY) / (1 - SQUARE_DECAY ** (step + 1)))
+        dual.addcdiv_(mean * rates, square.add(TINY).sqrt_(), value=LAST_RATE ** (step / steps))
     losses = _joined(lower, (e.loss(found.on_outputs[depth]) for depth, e in enclosures.items()))
     domains = domains._replace(slopes=slopes[..., 0], multipliers=multipliers[..., 0])
     return Optimum(best[:, 0], domains, found.on_pixels, losses[..., 0])
@@ -88,7 +91,7 @@ def plain(relaxation: Relaxation, objective: Tensor) -> Tensor:
     """CROWN's own bound."""
     enclosures = relaxation.enclosures(relaxation.lower, relaxation.upper)
     found = relaxation.backward(_on_the_outputs(relaxation, objective[..., None]), enclosures)
-    return found.bound[:, 0].nan_to_num(-torch.inf, -torch.inf)
+    return sanitised(found.bound[:, 0])
 
 
 def _on_the_outputs(relaxation: Relaxation, objective: Tensor) -> Tensor:

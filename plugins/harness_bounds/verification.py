@@ -12,7 +12,7 @@ from harness import Task
 from harness_bounds.branching import branch_and_bound
 from harness_bounds.crown import Relaxation, objectives_at_once
 from harness_bounds.hidden import refine
-from harness_bounds.intervals import Bounds, outputs_of, propagate
+from harness_bounds.intervals import Bounds, outputs_of, propagate, sanitised
 from harness_bounds.network import Lowered
 from harness_bounds.slopes import Domains, optimised, plain
 
@@ -33,7 +33,7 @@ class Verification:
         # These have the open images only.
         self.rows = torch.arange(len(task.labels), device=task.labels.device)
         self.bounds = Bounds.around(task, lowered)
-        self.margins = torch.full_like(self._outputs(self.bounds.clean), -torch.inf)
+        self.margins = torch.full_like(self.network.outputs(self.bounds.clean), -torch.inf)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,76 +45,67 @@ class Verification:
         return part
 
     def by_intervals(self) -> None:
-        """With the last layer folded into the margins, and then with one backward pass."""
+        """With the last layer folded into the margins."""
         for depth in range(1, len(self.network.layers)):
             propagate(self.lowered, self.bounds, depth)
-        last = self.network.layers[-1].span
-        low, high = outputs_of(self.lowered, self.bounds, -1)
-        weights = self.network.by_rows[last]
-        read = torch.from_numpy(weights.indices).unique().long()
-        weights = torch.from_numpy(weights[:, read.numpy()].toarray()).to(low.device)
+        last, (low, high) = self.network.layers[-1].span, outputs_of(self.lowered, self.bounds, -1)
+        rows = self.network.by_rows[last]
+        read = torch.from_numpy(rows.indices).unique().long()
+        weights = torch.from_numpy(rows[:, read.numpy()].toarray()).to(low.device)
         middle, reach = ((high + low) / 2)[read].T, ((high - low) / 2)[read].T
-        bias, allowance = self.network.bias[last], self.bounds.allowance[last].T
+        # A sum over the inputs of two outputs may have twice the terms.
+        bias, allowance = self.network.bias[last], 2 * self.bounds.allowance[last].T
         for goal in self._goals.unique():
-            own = (self._goals == goal).nonzero()[:, 0]
-            change = self.task.criterion.direction * (weights - weights[goal])
-            least = middle[own] @ change.T - reach[own] @ change.abs().T
-            least += self.task.criterion.direction * (bias - bias[goal])
-            self.margins[own] = least - allowance[own] - allowance[own, goal, None]
-        self.margins.nan_to_num_(-torch.inf, -torch.inf)
-        self._settle(~self.bounds.are_finite)
+            own, change = (self._goals == goal).nonzero()[:, 0], weights - weights[goal]
+            centre = self.task.criterion.direction * (middle[own] @ change.T + bias - bias[goal])
+            spread = reach[own] @ change.abs().T + allowance[own] + allowance[own, goal, None]
+            self.margins[own] = sanitised(centre - spread)
+        self._settle()
 
     def by_crown(self, points: Tensor, tolerated: float) -> None:
-        """Layer by layer, while the lines cost less than `tolerated` times the margin at `points`.
-
-        To see what they cost so far, the later layers are taken to be linear about those points.
-        """
+        """Layer by layer, while the lines cost under `tolerated` times the margin at `points`."""
         layers, values = self.network.layers, self.network.values(points)
-        for depth in range(1, len(layers)):
+        for depth, layer in enumerate(layers[1:], 1):
             if not len(self):
                 return
             propagate(self.lowered, self.bounds, depth)
-            if depth == 1 and self.bounds.radius is None:
-                continue  # The intervals are exact.
-            if refine(self.lowered, self.bounds, depth) and depth < len(layers) - 2:
-                later, there = layers[depth].span.stop, values[:, self.rows]
-                lower, upper = (
-                    torch.cat([each[:later], there[later:]])
-                    for each in (self.bounds.lower, self.bounds.upper)
-                )
-                pairs, outputs = self._likeliest(there), self._outputs(there)
-                hoped = self._bounded(pairs, 0, replace(self.bounds, lower=lower, upper=upper))
-                margin = -self.task.criterion[self.rows].margin(outputs)
+            is_exact = depth == 1 and self.bounds.radius is None
+            is_refined = not is_exact and refine(self.lowered, self.bounds, depth)
+            self._leave(~self.bounds.cannot_overflow(layer.span))
+            if is_refined and depth < len(layers) - 2:
+                margin, hoped = self._at_best(values[:, self.rows], layer.span.stop)
                 self._leave(margin - hoped > tolerated * margin)
+        self.by_slopes(0)
 
     def by_slopes(self, steps: int) -> None:
-        """The likeliest class first. If it is not ruled out, the others would be in vain."""
-        if not len(self):
-            return
+        """The likeliest rival first: most often it decides whether the others matter."""
         images, rivals = self._likeliest(self.bounds.clean)
-        wanted = self._open
-        first = torch.zeros_like(wanted).scatter_(1, rivals[:, None], True)
-        for chosen in (first, ~first):
-            pairs = (wanted & chosen).nonzero().unbind(1)
-            self.margins[pairs] = self.margins[pairs].fmax(self._bounded(pairs, steps, self.bounds))
-            wanted = self._open & (self.task.targeted != (self.margins[images, rivals, None] > self.needed))
+        is_first = functional.one_hot(rivals, self.margins.shape[1]).bool()
+        wanted = self._open & is_first
+        for _ in range(2):
+            pairs = wanted.nonzero().unbind(1)
+            found = self._bounded(*pairs, self.bounds, steps)
+            self.margins[pairs] = self.margins[pairs].maximum(found)
+            is_beaten = self.margins[images, rivals, None] > self.needed
+            wanted = self._open & ~is_first & (is_beaten != self.task.targeted)
         self._settle()
 
     def by_branching(self, steps: int, budget: int) -> Tensor:
         """Gives for each image that stays open the point of its worst domain."""
         points, still_open = self.task.images.clone(), self._open
         for image, row in enumerate(self.rows.tolist()):
-            rivals = still_open[image].nonzero()[:, 0]
+            rivals, left = still_open[image].nonzero()[:, 0], budget
             if self.task.targeted:
                 rivals = rivals[self.margins[image, rivals].argmax(0, keepdim=True)]
-            bounds = self.bounds.take(1, rivals.new_tensor([image]))
-            relaxation = Relaxation(self.network, bounds)
-            objective = self._objective(self._goals[image].expand_as(rivals), rivals)
-            root = optimised(relaxation, Domains.unsplit(relaxation, objective), steps)
-            self.proved[row], point = branch_and_bound(relaxation, root, self.needed, budget)
-            points[row] = point.view_as(points[row])
-            from harness_bounds.slopes import K
-            if K.get("show"): print(row, bool(self.proved[row]), round(float(root.bound.min()), 2), K["spent"], flush=True)
+            relaxation = Relaxation(self.network, self.bounds.take(1, rivals.new_tensor([image])))
+            for some in rivals.split(objectives_at_once(len(self.network))):
+                objective = self._objective(self._goals[image].expand_as(some), some)
+                root = optimised(relaxation, Domains.unsplit(relaxation, objective), steps)
+                ending = branch_and_bound(relaxation, root, self.needed, left)
+                points[row], left = ending.point.view_as(points[row]), left - ending.domains
+                if not ending.proved:
+                    break
+            self.proved[row] = ending.proved
         self._leave(self.proved[self.rows])
         return points[self.rows]
 
@@ -126,14 +117,6 @@ class Verification:
     def _open(self) -> Tensor:
         return ~(self.margins > self.needed).scatter_(1, self._goals[:, None], True)
 
-    def _outputs(self, values: Tensor) -> Tensor:
-        return values[self.network.layers[-1].span].T
-
-    def _likeliest(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Each image, with the class other than its goal that has the largest output."""
-        others = self._outputs(values).scatter(1, self._goals[:, None], -torch.inf)
-        return torch.arange(len(self), device=others.device), others.argmax(1)
-
     def _keep(self, places: Tensor) -> None:
         self.rows, self.margins = self.rows[places], self.margins[places]
         self.bounds = self.bounds.take(1, places)
@@ -142,25 +125,38 @@ class Verification:
         if leaving.any():
             self._keep((~leaving).nonzero()[:, 0])
 
-    def _settle(self, unsound: Tensor | bool = False) -> None:
-        open_classes = self._open.sum(1)
-        proved = open_classes < self.margins.shape[1] - 1 if self.task.targeted else open_classes == 0
-        self.proved[self.rows] = proved & ~torch.as_tensor(unsound)
-        self._leave(proved | unsound)
+    def _settle(self) -> None:
+        rivals, still_open = self.margins.shape[1] - 1, self._open.sum(1)
+        proved = still_open < rivals if self.task.targeted else still_open == 0
+        self.proved[self.rows] = proved = proved & self.bounds.cannot_overflow()
+        self._leave(proved)
 
-    def _bounded(self, pairs: tuple[Tensor, ...], steps: int, bounds: Bounds) -> Tensor:
+    def _likeliest(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image, with the class other than its goal that has the largest output."""
+        others = self.network.outputs(values).scatter(1, self._goals[:, None], -torch.inf)
+        return torch.arange(len(self), device=others.device), others.argmax(1)
+
+    def _at_best(self, values: Tensor, later: int) -> tuple[Tensor, Tensor]:
+        """The margin at some points, and its bound if the `later` neurons were linear there."""
+        known = self.bounds
+        lower, upper = (torch.cat([e[:later], values[later:]]) for e in (known.lower, known.upper))
+        hoped = replace(known, lower=lower, upper=upper, allowance=torch.zeros_like(lower))
+        margin = -self.task.criterion[self.rows].margin(self.network.outputs(values))
+        return margin, self._bounded(*self._likeliest(values), hoped, 0)
+
+    def _bounded(self, images: Tensor, rivals: Tensor, bounds: Bounds, steps: int) -> Tensor:
         """Lower bounds on the margins of these images against these classes."""
-        found, size = [self.margins.new_empty(0)], objectives_at_once(len(self.network))
-        for start in range(0, len(pairs[0]), size):
-            images, rivals = (each[start : start + size] for each in pairs)
-            relaxation = Relaxation(self.network, bounds.take(1, images))
-            objective = self._objective(self._goals[images], rivals)
-            found.append(
-                optimised(relaxation, Domains.unsplit(relaxation, objective), steps).bound
-                if steps
-                else plain(relaxation, objective)
-            )
-        return torch.cat(found)
+        found, size = self.margins.new_empty(len(images)), objectives_at_once(len(self.network))
+        for start in range(0, len(images), size):
+            some = slice(start, start + size)
+            relaxation = Relaxation(self.network, bounds.take(1, images[some]))
+            objective = self._objective(self._goals[images[some]], rivals[some])
+            if steps:
+                domains = Domains.unsplit(relaxation, objective)
+                found[some] = optimised(relaxation, domains, steps).bound
+            else:
+                found[some] = plain(relaxation, objective)
+        return found
 
     def _objective(self, goals: Tensor, rivals: Tensor) -> Tensor:
         """The margins, as columns of coefficients on the outputs."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness import Skip
 from harness_bounds.activations import Identity
-from harness_bounds.network import Layer, Matrix
+from harness_bounds.network import LARGEST, Layer, Matrix
 
 MOST_CONNECTIONS = 2**24
 MOST_NEURONS = 2**19
@@ -75,6 +75,8 @@ class Affine:
     def mapped(self, operator: Matrix, shape: Sequence[int], sums: int = 1) -> "Affine":
         terms = sums * int(np.diff(operator.indptr).max())
         matrix, magnitude = operator @ self.matrix, abs(operator) @ self.magnitude
+        if not (magnitude.data < LARGEST).all():
+            raise Skip(f"the model has a weight that is NaN or above {LARGEST:g}")
         # One for each term, and two for a weight that the model itself computes.
         return Affine(tuple(shape), matrix, magnitude, self.roundings + terms + 2)
 
@@ -127,9 +129,9 @@ class Builder:
         self, value: Affine, activation: type[Identity] = Identity, windows: Tensor | None = None
     ) -> Affine:
         """Adds a neuron for each element, and gives what comes out of them."""
-        if value is self.latest and (pooled := self.layers[-1].windows) is not None:
-            if self.layers[-1].activation is Identity:
-                value, windows = self.inputs[-1], pooled
+        last = self.layers[-1] if value is self.latest else None
+        if last and last.activation is Identity and last.windows is not None:
+            value, windows = self.inputs[-1], last.windows  # So that no pass goes through both.
         start, count = self.layers[-1].span.stop if self.layers else 0, value.matrix.shape[0]
         self.layers.append(Layer(slice(start, start + count), activation, windows))
         self.inputs.append(value)

@@ -11,13 +11,13 @@ from harness.search import Classifier
 from harness_attacks.api import CaptureError, Graph, Node, capture
 from harness_bounds.lowering.affine import Affine, Builder, require_room, stacked
 from harness_bounds.lowering.operators import COPIES, MOVES, RULES
-from harness_bounds.network import Lowered, Network, Product
+from harness_bounds.network import LARGEST, Lowered, Network, Product
 
 # Float32's, with a tenth more for the errors of errors.
 UNIT_ROUNDOFF = 1.1 * 2**-24
 # For the single steps around each product of ours, and for our sums, which torch adds in a cascade.
-SPARE_ROUNDINGS = 64
-UNDERFLOW = 1e-30
+SPARE_ROUNDINGS = 96
+UNDERFLOW = 1e-15
 # What a model may end in, from last to first, and what it then returns.
 ENDINGS = {
     ("_softmax",): "softmax",
@@ -68,14 +68,14 @@ def lowered(model: Classifier, images: Tensor) -> Lowered:
 
 def require_agreement(lowered: Lowered, model: Classifier, images: Tensor) -> None:
     values = lowered.network.values(images)
-    outputs, real = values[lowered.network.layers[-1].span].T, model.predict(images)
+    outputs, real = lowered.network.outputs(values), model.predict(images)
     # Under a large common offset, the outputs' own size says little about their rounding.
     rounding = lowered.rounding[-1](values.abs()).amax(0)[:, None]
     tolerance = AGREEMENT * outputs.abs().amax(1, keepdim=True) + rounding
     if lowered.final:
         real = real.exp() if lowered.final == "log_softmax" else real
         outputs, tolerance = outputs.softmax(1), tolerance + AGREEMENT
-    if not ((outputs - real).abs() <= tolerance).all():
+    if not ((outputs - real).abs() <= tolerance)[values.abs().amax(0) < LARGEST].all():
         raise Skip("the operators that were captured do not give the model's outputs")
 
 
@@ -138,13 +138,15 @@ def _assembled(builder: Builder, images: Tensor, final: str | None) -> Lowered:
     in_model = np.repeat([each.roundings for each in builder.inputs], sizes)
     rounding, fan_in = whole.magnitude, np.diff(whole.magnitude.indptr)
     fan_out = np.bincount(rounding.indices, minlength=1 + count) * (np.arange(1 + count) > 0)
-    ours = np.maximum(np.repeat(fan_in, fan_in), fan_out[rounding.indices]) + SPARE_ROUNDINGS
+    widest = np.repeat([fan_in[each.span].max() for each in builder.layers], sizes)
+    ours = np.maximum(np.repeat(widest, fan_in), fan_out[rounding.indices]) + SPARE_ROUNDINGS
     rounding.data *= UNIT_ROUNDOFF * (np.repeat(in_model, fan_in) + ours)
 
     def parts(matrix: Any) -> tuple[Any, Tensor]:
-        with np.errstate(over="ignore"):
-            matrix = matrix.astype(np.float32)
-        matrix.indices, matrix.indptr = (e.astype(np.int32) for e in (matrix.indices, matrix.indptr))
+        matrix = matrix.astype(np.float32)
+        matrix.indices, matrix.indptr = (
+            e.astype(np.int32) for e in (matrix.indices, matrix.indptr)
+        )
         return matrix[:, 1:], torch.from_numpy(matrix[:, :1].toarray()[:, 0]).to(device)
 
     (weights, bias), (rounding, least) = parts(whole.matrix), parts(rounding)

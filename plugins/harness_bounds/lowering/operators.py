@@ -177,10 +177,10 @@ def _max_pool(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
         if "output_size" in given:
             starts, ends = outputs * size // len(outputs), -(-(outputs + 1) * size // len(outputs))
             return (starts + torch.arange(int((ends - starts).max()))).clamp(max=ends - 1)
-        kernel, padding, dilation, stride = (
-            _pair(given[name] or given["kernel_size"])[axis]
-            for name in ("kernel_size", "padding", "dilation", "stride")
+        kernel, padding, dilation = (
+            _pair(given[name])[axis] for name in ("kernel_size", "padding", "dilation")
         )
+        stride = _pair(given["stride"] or given["kernel_size"])[axis]
         positions = outputs * stride - padding + dilation * torch.arange(kernel)
         inside = positions.where((positions >= 0) & (positions < size), NOWHERE)
         return inside.where(inside >= 0, inside.amax(1, keepdim=True))
