@@ -33,8 +33,8 @@ from harness.threats.threat import Threat
 MOST_VALUES_SENT = 2**28
 # The core's code that runs inside a unit. The rest only decides what a unit is given.
 INSIDE_A_UNIT = (
-    *("threats/*", "judging/*", "search/*", "planning/units", "storage/seeds"),
-    *("data/pixels", "data/splits"),
+    *("threats/*", "judging/*", "search/*", "planning/units", "planning/probes"),
+    *("storage/seeds", "data/pixels", "data/splits"),
     *(f"models/{name}" for name in ("adapters", "batches", "classifier", "devices", "eval_mode")),
     *(f"models/{name}" for name in ("gradients", "outputs", "precision", "recurrent")),
 )
@@ -261,7 +261,11 @@ class ProbeUnit(Unit):
         return self.probe.function
 
     def identity(self) -> object:
-        return "probe", self.chunk or self.context.data_fingerprint
+        return "probe", self.chunk or self.context.data_fingerprint, self._indices
+
+    @property
+    def _indices(self) -> list[int]:
+        return self.context.data.test.rows[self.chunk.indices].tolist() if self.chunk else []
 
     def compute(self, inputs: Inputs) -> Arrays:
         context, chunk, source = self.context, self.chunk, self.source
@@ -278,10 +282,15 @@ class ProbeUnit(Unit):
             seed=seed,
             generator=generator_for(seed, context.device),
             memo=inputs.memo(self.model),
+            indices=self._indices,
         )
         with seeded(seed), torch.enable_grad():
             found = self.probe.function(task, **self.probe.arguments)
-        return {
-            name: np.array(each.numpy(force=True) if isinstance(each, Tensor) else each)
-            for name, each in found.items()
-        }
+        return {name: _storable(name, each) for name, each in found.items()}
+
+
+def _storable(name: str, values: Any) -> NDArray[Any]:
+    array = np.array(values.numpy(force=True) if isinstance(values, Tensor) else values)
+    if array.dtype.kind not in "buif":
+        raise TypeError(f"expected numbers or booleans in '{name}', found {array.dtype}")
+    return array

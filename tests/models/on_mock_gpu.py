@@ -38,7 +38,14 @@ def test_the_mock_is_as_strict_as_a_gpu(run, on_gpu):
             on_gpu(suite([name]), plugins=careless)
 
 
-def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
+def shorten_searches(monkeypatch, most):
+    """The mock is slow, and a few steps of each search use all its operations."""
+    steps = harness.search.ActiveSet.steps
+    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, n: steps(s, min(n, most)))
+
+
+def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch):
+    shorten_searches(monkeypatch, 8)
     attacks = dict.fromkeys(("fgsm", "art.fgsm", "torchattacks.fgsm", "strongest"))
     attacks |= {"art.pgd": {"max_iter": 8}, "pgd": {"steps": 8}, "torchattacks.pgd": None}
     model = linear()
@@ -48,11 +55,22 @@ def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu):
     assert all(each.is_cpu and each.requires_grad for each in model.parameters())
 
 
+def test_smoothing_votes_and_proves():
+    defense, certificate = (
+        Registry().find(kind, "smoothing").load() for kind in ("defenses", "certificates")
+    )
+    images, labels = (each.to(mock_gpu.DEVICE) for each in labelled(4, wrong=1))
+    module = defense(linear().to(mock_gpu.DEVICE), sigma=1e-3, votes=2)
+    model = harness.search.Classifier(module, device=mock_gpu.DEVICE)
+    generator = torch.Generator(mock_gpu.DEVICE)
+    task = harness.Task(model, images, labels, None, harness.search.NORMS["l2"], 1e-5, generator)
+    for right in (module(images).argmax(1) == labels, certificate(task, max_draws=24).proved):
+        assert right.tolist() == [False, True, True, True]
+
+
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 0.5), ("l0", 1)])
 def test_sparse_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch, norm, eps):
-    # The mock is slow, and two steps of each search use all its operations.
-    steps = harness.search.ActiveSet.steps
-    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, count: steps(s, min(count, 2)))
+    shorten_searches(monkeypatch, 2)
     attacks = {"strongest": None, "pgd": {"steps": 8}, "square": {"steps": 3}}
     model = linear(2)
     model[1].bias.data[0] += 1.5
@@ -66,6 +84,31 @@ def test_the_search_by_decisions(on_gpu, threat):
     model = Through(linear(), after=lambda logits: logits.argmax(1))
     written = suite({"decision": {"queries": 200}}, model, labelled(4), eps=0.05, threat=threat)
     assert on_gpu(written).headline.robust_accuracy.item() < 1
+
+
+@pytest.mark.parametrize(("norm", "access"), [("l2", "scores"), ("l1", "labels")])
+def test_searches_under_a_query_limit(on_gpu, norm, access):
+    threat = {"norm": norm, "access": access, "queries": 30}
+    written = suite(["strongest"], data=labelled(4), eps=3, threat=threat)
+    assert on_gpu(written).headline.robust_accuracy.item() < 1
+
+
+def test_poses_and_corruptions(run, on_gpu):
+    pytest.importorskip("imagecorruptions")
+    attacks = {"strongest": None, "grid": {"angles": 2, "shifts": 2}}
+    attacks |= {"art.spatial": {"num_rotations": 2, "num_translations": 1}}
+    threat = {"use": "spatial", "eps": 4, "shift": 0.1}
+    written = suite(attacks, data=labelled(6), analyses={"corruptions": {"only": ["contrast"]}})
+    written["threats"] = {"t": threat, "few": threat | {"access": "scores", "queries": 20}}
+    here, there = (each(written) for each in (run, on_gpu))
+    assert 0 < there.headline.robust_accuracy.min() < 1
+    assert there.samples.robust.equals(here.samples.robust)
+    assert there["corruptions"].equals(here["corruptions"])
+
+
+def test_planted_images(on_gpu):
+    written = suite(["fgsm"], data=labelled(12), analyses={"planted": {"images": 10}})
+    assert on_gpu(written)["planted"].found.item() > 5
 
 
 class WithConstants(nn.Module):
