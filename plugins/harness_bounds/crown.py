@@ -117,7 +117,7 @@ class Relaxation:
             used = multiplier.clamp(min=TINY)
             change = (on_pixels / -used).clamp_(low, high)
             squared = change.square().sum(0)
-            multiplier = used * squared / radius**2
+            multiplier = used * squared.sqrt() / radius
         return change.add_(pixels.clean[..., None]), used / 2 * (squared - radius**2)
 
 

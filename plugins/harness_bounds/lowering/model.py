@@ -70,7 +70,8 @@ def require_agreement(lowered: Lowered, model: Classifier, images: Tensor) -> No
     values = lowered.network.values(images)
     outputs, real = lowered.network.outputs(values), model.predict(images)
     # Under a large common offset, the outputs' own size says little about their rounding.
-    rounding = lowered.rounding[-1](values.abs()).amax(0)[:, None]
+    least = lowered.network.outputs(lowered.least_rounding[:, None])
+    rounding = (lowered.rounding[-1](values.abs()).T + least).amax(1, keepdim=True)
     tolerance = AGREEMENT * outputs.abs().amax(1, keepdim=True) + rounding
     if lowered.final:
         real = real.exp() if lowered.final == "log_softmax" else real

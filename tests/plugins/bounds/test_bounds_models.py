@@ -1,0 +1,191 @@
+"""Which models the certificate covers, what it says of the others, and whole runs."""
+
+import pytest
+import torch
+from small_networks import Residual, convolutional, dense, grid_around, seeded, task_for
+from torch import nn
+from torch.nn import functional
+
+import harness
+from harness import Skip
+from harness_bounds.certificate import bounds
+from harness_bounds.lowering.model import lowered
+from toys import Through, linear, suite
+
+SHAPE = (2, 7, 6)
+
+
+def overwritten(images):
+    images[:, 0, 1:3] *= -2
+    return images
+
+
+COVERED = {
+    "convolution": lambda: nn.Conv2d(2, 4, (3, 2), (2, 1), (2, 1), (1, 2), groups=2),
+    "same padding": lambda: nn.Conv2d(2, 3, 3, padding="same", padding_mode="reflect"),
+    "circular padding": lambda: nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular"),
+    "batch norm": lambda: nn.Sequential(nn.BatchNorm2d(2), dense(84, 5), nn.BatchNorm1d(5)),
+    "residual": lambda: Residual(nn.Conv2d(2, 2, 1), nn.ReLU(inplace=True), nn.Dropout()),
+    "max pool": lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True),
+    "dilated max pool": lambda: nn.Sequential(
+        nn.Conv2d(2, 9, 1), nn.Conv2d(9, 2, 3), nn.MaxPool2d(2, 1, 1, 2)
+    ),
+    "adaptive max pool": lambda: nn.AdaptiveMaxPool2d((3, 4)),
+    "average pool": lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
+    "adaptive average pool": lambda: nn.AdaptiveAvgPool2d((3, 4)),
+    "upsampling": lambda: nn.Upsample((9, 4), mode="bilinear"),
+    "pool by function": lambda: lambda x: functional.max_pool2d(x, 2),
+    "reductions": lambda: lambda x: x.amax((2, 3)) + x.mean((2, 3)) - x.sum((1, 2, 3))[:, None],
+    "arithmetic": lambda: lambda x: torch.add(1 - x / 3, -x.sigmoid(), alpha=2) * torch.arange(6),
+    "moves": lambda: (
+        lambda x: torch.cat(x.permute(0, 3, 1, 2).flip(1).chunk(2, 1), 2)[:, [2, 0], ::2]
+    ),
+    "products": lambda: lambda x: torch.ones(3, 7).cumsum(0) @ x @ torch.eye(6, 4),
+    "writes": lambda: overwritten,
+    "constant neurons": lambda: lambda x: torch.cat([(0 * x).relu().tanh().relu(), x], 1),
+}
+
+
+def around(step):
+    width = step(torch.zeros(2, *SHAPE))[0].numel()
+    if isinstance(step, nn.Module):
+        return nn.Sequential(step, dense(width, 3))
+    return Through(dense(width, 3), before=step)
+
+
+@pytest.mark.parametrize("name", COVERED)
+def test_an_operator_is_reproduced_and_proved_through(name):
+    module = seeded(lambda: around(COVERED[name]()))
+    task = task_for(module, SHAPE, 1e-4)
+    network = lowered(task.model, task.images).network
+    others = torch.rand(9, *SHAPE, generator=torch.Generator().manual_seed(2))
+    assert torch.allclose(
+        network.outputs(network.values(others)), module(others.clone()), atol=1e-4
+    )
+    assert bounds(task, effort=0).proved.sum() >= 5
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        (functional.gelu, torch.sin, "do not cover `gelu`, `sin`"),
+        (lambda x: x * x, None, "`mul` between two tensors"),
+        (lambda x: 1 + x / (x + 1), None, "`div` with rounding, or by a tensor"),
+        (lambda x: functional.pad(x[..., 1:], (1, 0), value=1), None, "`constant_pad_nd` with a"),
+        (lambda x: x.half().float(), None, "in torch.float16"),
+        (lambda x: x.softmax(1), None, "`softmax`"),
+        (None, lambda logits: logits.softmax(1)[:, :3], "`softmax`"),
+        (None, lambda logits: logits.softmax(1)[:, [0, 0, 1, 2]], "`softmax`"),
+        (None, lambda logits: logits.view(-1, 2, 2).softmax(2).flatten(1), "`softmax`"),
+        (lambda x: x / 255 if x.max() > 2 else x, None, "control flow"),
+        (lambda x: torch.from_numpy(x.detach().numpy() * 2), None, "outside torch"),
+        (lambda x: x + 0.1 * torch.randn_like(x), None, "random"),
+        (lambda x: x - x.mean(0), None, "rest of the batch"),
+        (lambda x: x * 1e20, None, "above 1e"),
+    ],
+)
+def test_anything_else_is_named(before, after, reason):
+    task = task_for(Through(before=before, after=after), (1, 6, 6), 0.01)
+    with pytest.raises(Skip, match=reason):
+        lowered(task.model, task.images)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_compiled_model_is_opaque():
+    task = task_for(torch.jit.script(linear()), (1, 6, 6), 0.01)
+    with pytest.raises(Skip, match="opaque"):
+        lowered(task.model, task.images)
+
+
+def test_a_model_that_is_not_what_was_captured_is_refused():
+    module = Through()
+    task = task_for(module, (1, 6, 6), 0.01)
+    module.before = lambda images: images * (1 if len(images) == 1 else 1.01)
+    with pytest.raises(Skip, match="do not give the model's outputs"):
+        bounds(task)
+
+
+def test_a_large_model_is_refused_by_its_size():
+    module = nn.Sequential(
+        nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 7), nn.AdaptiveAvgPool2d(1)
+    )
+    task = task_for(module, (1, 32, 32), 0.01, count=2)
+    with pytest.raises(Skip, match="too large"):
+        lowered(task.model, task.images)
+
+
+@pytest.fixture(scope="module")
+def small():
+    module = seeded(lambda: convolutional(2), seed=1)
+    task = task_for(module, (1, 1, 2), 0.1, count=24)
+    return module, bounds(task, effort=0).proved
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda logits: logits.softmax(1),
+        lambda logits: logits.log_softmax(-1).flip(1),
+        lambda logits: logits.softmax(1).log()[:, [1, 2, 0]],
+        lambda logits: logits.detach(),
+    ],
+)
+def test_what_leaves_the_decision_alone_leaves_the_proofs_alone(small, after):
+    module, proved = small
+    task = task_for(Through(module, after=after), (1, 1, 2), 0.1, count=24)
+    assert bounds(task, effort=0).proved.equal(proved) and 0 < proved.sum() < 24
+
+
+@pytest.mark.parametrize("targeted", [False, True])
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_nearly_every_image_is_proved_or_broken_as_exhaustive_search_has_it(norm, targeted):
+    module = seeded(lambda: dense(2, 16, 16, 16, 3), seed=3)
+    task = task_for(module, (1, 1, 2), 0.25, norm, count=30, targeted=targeted)
+    decisions = torch.stack([module(grid_around(task, i, 4000)).argmax(1) for i in range(30)], 1)
+    breakable, proof = task.criterion.is_met(decisions).any(0), bounds(task)
+    broken = task.confirmed(proof.counterexamples)
+    assert task.threat.allows(proof.counterexamples, task.images, task.eps).all()
+    assert not (proof.proved & breakable).any() and broken.any()
+    assert (proof.proved | broken).sum() >= 28
+    assert bounds(task, effort=0).proved.sum() < proof.proved.sum()
+
+
+def test_the_built_in_models_and_adapters_in_a_run(run):
+    brief = {"train": {"epochs": 2}}
+    adapted = {"normalize": {"mean": 0.5, "std": 0.5}, "size": 6, "scale": 2, "check_setup": False}
+    models = {
+        "cnn": {"use": "cnn", "width": 4, **brief},
+        "ecoc": {"use": "ecoc", "width": 0.25, **brief},
+        "logistic": {
+            "use": "ecoc",
+            "width": 0.25,
+            "activation": "logistic",
+            "bits_per_branch": 4,
+            **brief,
+        },
+        "resnet": {"use": "resnet", "depth": 8, "train": {"epochs": 1}},
+        "blurred": {"from": "cnn", "defenses": [{"use": "gaussian-blur", "sigma": 0.4}]},
+        "adapted": {"use": "python", "factory": lambda: linear(10), **adapted},
+        "rounded": {"from": "cnn", "defenses": ["bit-depth"]},
+    }
+    results = run(
+        {
+            "data": {"use": "digits", "samples": 20},
+            "models": models,
+            "threats": {"t": {"norm": "linf", "eps": 0.0005}},
+            "attacks": ["fgsm"],
+            "certificates": {"bounds": {"effort": 0}},
+        }
+    )
+    assert results.record["failures"] == []
+    rows = results.headline.set_index("model")
+    assert rows.certified_accuracy.isna().tolist() == [name == "rounded" for name in rows.index]
+    covered = rows.drop("rounded")
+    assert (covered.certified_accuracy >= 0.8 * covered.robust_accuracy).all()
+    assert (covered.certified_accuracy > 0).all()
+    assert "`round`" in results["certificates"].set_index("model").reason["rounded"]
+
+
+def test_a_negative_effort_is_refused(run):
+    with pytest.raises(harness.InputError, match="effort"):
+        run(suite(certificates={"bounds": {"effort": -1}}))
