@@ -114,7 +114,10 @@ def evaluate(
     eps: float | str | Sequence[float | str],
     norm: str = "linf",
     target: str | None = None,
+    access: str = "gradients",
+    queries: int | None = None,
     attacks: Sequence[str] | Mapping[str, Any] | None = None,
+    certificates: Sequence[str] | Mapping[str, Any] | None = None,
     normalize: Mapping[str, Any] | None = None,
     weights: str | Path | None = None,
     weights_key: str | None = None,
@@ -124,6 +127,7 @@ def evaluate(
     output: int | str | None = None,
     class_names: Sequence[str | int] | None = None,
     check_setup: bool = True,
+    reject: Mapping[str, Any] | None = None,
     first_label: int = 0,
     samples: int | None = None,
     layout: str | None = None,
@@ -155,7 +159,9 @@ def evaluate(
         "output": output,
         "class_names": class_names,
         "check_setup": check_setup,
+        "reject": reject,
     }
+    outsider = {"access": access, "queries": queries}
     suite = {
         "name": getattr(model, "__name__", type(model).__name__),
         "seed": seed,
@@ -170,8 +176,9 @@ def evaluate(
             "select": "random" if samples else "first",
         },
         "models": {"model": entry},
-        "threats": {norm: {"norm": norm, "eps": eps, "target": target}},
+        "threats": {norm: {"norm": norm, "eps": eps, "target": target} | outsider},
         "attacks": attacks,
+        "certificates": certificates,
     }
     return run(
         suite, out=out or tempfile.mkdtemp(prefix="harness-"), device=device, progress=progress
@@ -185,7 +192,7 @@ def _checked(suite: Suite, device: torch.device, store: Store) -> Experiment:
     contents_of([each.target for block in blocks for each in block.values()])
     if experiment := open_experiment(suite, device):
         with ExitStack() as restore:
-            outline(experiment, experiment.classifiers(restore))
+            outline(experiment, experiment.classifiers(restore, calibrated=False))
     suite.file.stop_on_problems()
     assert experiment is not None
     check_setups(experiment, store)
