@@ -13,7 +13,7 @@ from harness_bounds.slopes import Domains, Optimum, optimised
 
 SPLIT_AT_ONCE = 32
 # A domain starts from its parent's slopes and multipliers, so few steps do.
-STEPS = 3
+STEPS, LONG_STEPS = 3, 16
 HELD_VALUES = 2**27
 FIRST_TREND, BENEFIT_OF_DOUBT = 64, 1.5
 
@@ -44,13 +44,16 @@ def branch_and_bound(relaxation: Relaxation, root: Optimum, needed: float, budge
             if not bound > needed:
                 entry = bound, next(order), costliest[place], columns[place].clone()
                 heapq.heappush(waiting, entry)
+        # Where no split could make up for the shortfall, only more steps can.
+        is_stuck = bool((found.bound + found.losses.sum(0) < needed).any())
         room = min(HELD_VALUES // sum(sizes), (budget - spent) // 2)
         if not waiting or len(waiting) > room or trend.is_hopeless(waiting[0][0], spent):
             return ending(not waiting)
         worst = [heapq.heappop(waiting) for _ in range(min(at_once, len(waiting)))]
         bounds, _, neurons, parents = zip(*worst, strict=True)
         twice = Domains(*torch.stack(parents * 2).T.contiguous().split(sizes))
-        found = optimised(relaxation, _halves(twice, neurons), STEPS)
+        steps, aim = (LONG_STEPS, needed) if is_stuck else (STEPS, None)
+        found = optimised(relaxation, _halves(twice, neurons), steps, aim)
         found.bound.clamp_(min=found.bound.new_tensor(bounds * 2))
         spent += len(found.bound)
 

@@ -24,7 +24,7 @@ DOMAINS_PER_EFFORT = 1000
 def _check(setting: Setting) -> None:
     generator = torch.Generator().manual_seed(0)
     noise = torch.rand(CHECKED_IMAGES, *setting.data.shape, generator=generator)
-    lowered(setting.model, noise.to(setting.model.device))
+    lowered(setting.model.without_rejection, noise.to(setting.model.device))
 
 
 @certificate(norms=("linf", "l2"), check=_check, counts=(), passes=500)

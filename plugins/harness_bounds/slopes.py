@@ -16,6 +16,7 @@ from harness_bounds.intervals import sanitised
 
 # Adam's first steps: a share of the slope's range, and of the coefficient beside the multiplier.
 SLOPE_RATE, MULTIPLIER_RATE, LAST_RATE = 0.2, 0.4, 0.3
+OVERSHOOT = 1.5
 MEAN_DECAY, SQUARE_DECAY = 0.5, 0.8
 # A split that a multiplier enforces is moved out by this share, for the rounding of that term.
 SPLIT_ROUNDING = 2**-17
@@ -47,8 +48,24 @@ class Optimum(NamedTuple):
     losses: Tensor
 
 
-def optimised(relaxation: Relaxation, domains: Domains, steps: int) -> Optimum:
-    """The best bound on Adam's way up."""
+class Adam:
+    """Torch's has one rate for all values, and takes longer than a small network's pass."""
+
+    def __init__(self, rates: Tensor) -> None:
+        self.rates, self.steps = rates, 0
+        self.mean, self.square = torch.zeros_like(rates), torch.zeros_like(rates)
+
+    def move(self, gradient: Tensor, pace: float) -> Tensor:
+        self.steps += 1
+        self.mean.lerp_(gradient, (1 - MEAN_DECAY) / (1 - MEAN_DECAY**self.steps))
+        self.square.lerp_(gradient.square(), (1 - SQUARE_DECAY) / (1 - SQUARE_DECAY**self.steps))
+        return self.square.add(TINY).rsqrt_().mul_(self.mean).mul_(self.rates).mul_(pace)
+
+
+def optimised(
+    relaxation: Relaxation, domains: Domains, steps: int, aim: float | None = None
+) -> Optimum:
+    """The best bound on the way up. Near an `aim` the steps shrink, by Polyak's rule."""
     objective, lower, upper, *start = (each[..., None] for each in domains)
     enclosures = relaxation.enclosures(domains.lower, domains.upper)
     flattest = _joined(lower, (each.flattest for each in enclosures.values()))
@@ -60,28 +77,33 @@ def optimised(relaxation: Relaxation, domains: Domains, steps: int) -> Optimum:
     edge -= side.abs() * (SPLIT_ROUNDING * torch.maximum(-low, high))
 
     dual = torch.stack(start)
-    slopes, multipliers = dual
-    mean, square, rates = (torch.zeros_like(dual) for _ in range(3))
+    least, most = (
+        torch.stack([e, torch.full_like(e, end)])
+        for e, end in ((flattest, 0), (steepest, torch.inf))
+    )
+    slopes, multipliers = dual.clamp_(least, most)
     best = torch.full_like(objective[0], -torch.inf)
     for step in range(steps + 1):
-        slopes.clamp_(flattest, steepest)
-        multipliers.clamp_(min=0)
         values = _on_the_outputs(relaxation, objective)
         by_layer = relaxation.by_layer(slopes), relaxation.by_layer(multipliers * -side)
         found = relaxation.backward(values, enclosures, *by_layer)
-        bound = found.bound + (multipliers * edge).sum(0)
-        best = torch.maximum(best, sanitised(bound))
+        bound = sanitised(found.bound + (multipliers * edge).sum(0))
+        best = torch.maximum(best, bound)
         if step == steps or not enclosures:
             break
         if not step:
             sizes = (found.on_outputs[depth].abs() for depth in enclosures)
-            rates[0] = SLOPE_RATE * (steepest - flattest)
-            rates[1] = MULTIPLIER_RATE * torch.cat([each + each.mean(0) / 2 for each in sizes])
+            units = torch.cat([each + each.mean(0) / 2 for each in sizes])
+            adam = Adam(torch.stack([SLOPE_RATE * (steepest - flattest), MULTIPLIER_RATE * units]))
         gradient = _gradient(relaxation, found, values)
         gradient[1].mul_(-side).add_(edge)
-        mean.lerp_(gradient, (1 - MEAN_DECAY) / (1 - MEAN_DECAY ** (step + 1)))
-        square.lerp_(gradient.square_(), (1 - SQUARE_DECAY) / (1 - SQUARE_DECAY ** (step + 1)))
-        dual.addcdiv_(mean * rates, square.add(TINY).sqrt_(), value=LAST_RATE ** (step / steps))
+        move = (
+            adam.move(gradient, LAST_RATE ** (step / steps)).add_(dual).clamp_(least, most) - dual
+        )
+        if aim is not None:
+            gain = gradient.mul_(move).abs_().sum((0, 1)).clamp_(min=TINY)
+            move *= (OVERSHOOT * (aim - bound).abs() / gain).clamp_(max=1)
+        dual.add_(move).clamp_(least, most)
     losses = _joined(lower, (e.loss(found.on_outputs[depth]) for depth, e in enclosures.items()))
     domains = domains._replace(slopes=slopes[..., 0], multipliers=multipliers[..., 0])
     return Optimum(best[:, 0], domains, found.on_pixels, losses[..., 0])

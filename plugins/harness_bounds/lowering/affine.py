@@ -1,7 +1,7 @@
 """Tensors as affine functions of the neurons so far, with a bound on the model's rounding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from harness_bounds.network import LARGEST, Layer, Matrix
 
 MOST_CONNECTIONS = 2**24
 MOST_NEURONS = 2**19
-# In a tensor of places, this stands for a zero.
+# In a tensor of places this stands for a zero, which `taken` puts last.
 NOWHERE = -1
 
 
@@ -60,7 +60,10 @@ class Affine:
         return int(np.diff(self.magnitude[:, 1:].indptr).max())
 
     def taken(self, places: Tensor) -> "Affine":
-        return replace(self.weighted(places[..., None], 1), roundings=self.roundings)
+        rows = places.flatten().numpy()
+        source = stacked([self, Affine.of([0])]) if (rows == NOWHERE).any() else self
+        matrix, magnitude = source.matrix[rows], source.magnitude[rows]
+        return Affine(tuple(places.shape), matrix, magnitude, self.roundings)
 
     def weighted(self, places: Tensor, weights: Any) -> "Affine":
         """Sums over the last axis, of the elements at `places` times `weights`."""

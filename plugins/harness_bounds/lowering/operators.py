@@ -5,6 +5,7 @@ A rule raises `NotImplementedError` for a form of its operator that it does not 
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -111,7 +112,7 @@ def _convolution(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
     patches = functional.unfold(source.places.double() + 1, weight.shape[2:], **layout).long() - 1
     places = patches.unflatten(1, (groups, 1, -1)).mT
     result = source.weighted(places, weight.reshape(groups, -1, 1, places.shape[-1]))
-    result = result.taken(result.places.view(node.value.shape))
+    result = replace(result, shape=tuple(node.value.shape))
     return result if given["bias"] is None else result + constant(given["bias"]).view(-1, 1, 1)
 
 

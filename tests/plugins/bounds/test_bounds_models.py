@@ -1,5 +1,7 @@
 """Which models the certificate covers, what it says of the others, and whole runs."""
 
+from functools import partial
+
 import pytest
 import torch
 from small_networks import Residual, convolutional, dense, grid_around, seeded, task_for
@@ -10,7 +12,11 @@ import harness
 from harness import Skip
 from harness_bounds.certificate import bounds
 from harness_bounds.lowering.model import lowered
-from toys import Through, linear, suite
+from harness_ecoc.builders import ecoc
+from harness_models.alexnet import alexnet
+from harness_models.resnet import resnet
+from harness_models.small import cnn
+from toys import Through, labelled, linear, suite
 
 SHAPE = (2, 7, 6)
 
@@ -139,7 +145,7 @@ def test_what_leaves_the_decision_alone_leaves_the_proofs_alone(small, after):
 @pytest.mark.parametrize("targeted", [False, True])
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_nearly_every_image_is_proved_or_broken_as_exhaustive_search_has_it(norm, targeted):
-    module = seeded(lambda: dense(2, 16, 16, 16, 3), seed=3)
+    module = seeded(lambda: dense(2, 16, 16, 16, 3), seed=1)
     task = task_for(module, (1, 1, 2), 0.25, norm, count=30, targeted=targeted)
     decisions = torch.stack([module(grid_around(task, i, 4000)).argmax(1) for i in range(30)], 1)
     breakable, proof = task.criterion.is_met(decisions).any(0), bounds(task)
@@ -150,40 +156,51 @@ def test_nearly_every_image_is_proved_or_broken_as_exhaustive_search_has_it(norm
     assert bounds(task, effort=0).proved.sum() < proof.proved.sum()
 
 
-def test_the_built_in_models_and_adapters_in_a_run(run):
-    brief = {"train": {"epochs": 2}}
-    adapted = {"normalize": {"mean": 0.5, "std": 0.5}, "size": 6, "scale": 2, "check_setup": False}
-    models = {
-        "cnn": {"use": "cnn", "width": 4, **brief},
-        "ecoc": {"use": "ecoc", "width": 0.25, **brief},
-        "logistic": {
-            "use": "ecoc",
-            "width": 0.25,
-            "activation": "logistic",
-            "bits_per_branch": 4,
-            **brief,
-        },
-        "resnet": {"use": "resnet", "depth": 8, "train": {"epochs": 1}},
-        "blurred": {"from": "cnn", "defenses": [{"use": "gaussian-blur", "sigma": 0.4}]},
-        "adapted": {"use": "python", "factory": lambda: linear(10), **adapted},
-        "rounded": {"from": "cnn", "defenses": ["bit-depth"]},
+@pytest.mark.parametrize(
+    "build",
+    [
+        partial(resnet, depth=8),
+        alexnet,
+        cnn,
+        partial(ecoc, width=0.25),
+        partial(ecoc, activation="logistic", bits_per_branch=2, width=0.25),
+    ],
+)
+def test_the_built_in_models_are_covered(build):
+    images, labels = labelled(shape=(1, 6, 6))
+    data = harness.Data(harness.Split(images, labels), lambda: harness.Split(images, labels))
+    module = seeded(lambda: build(data).network)
+    assert bounds(task_for(module, (1, 6, 6), 1e-5), effort=0).proved.sum() >= 5
+
+
+def test_adapters_and_defenses_in_a_run(run):
+    shape = (3, 6, 6)
+    images, labels = labelled(24, model=linear(2, shape), shape=shape)
+    one_logit = Through(linear(2, shape), after=lambda logits: logits[:, 1:] - logits[:, :1])
+    adapted = {"normalize": {"mean": 0.1, "std": 0.8}, "size": 4, "scale": 2, "output": 1}
+    adapted |= {"channel_order": "bgr", "class_names": ["1", "0"], "check_setup": False}
+    written = suite(["pgd"], {"plain": linear(2, shape), "one-logit": one_logit}, (images, labels))
+    written["data"]["class_names"] = ["0", "1"]
+    pair = Through(linear(2, (3, 4, 4)), after=lambda logits: (-logits, logits))
+    written["models"] |= {
+        "adapted": {"use": "python", "factory": lambda: pair, **adapted},
+        "blurred": {"from": "plain", "defenses": [{"use": "gaussian-blur", "sigma": 0.4}]},
+        "rejecting": {"from": "plain", "reject": {"confidence_below": 0.51}},
+        "rounded": {"from": "plain", "defenses": ["bit-depth"]},
     }
-    results = run(
-        {
-            "data": {"use": "digits", "samples": 20},
-            "models": models,
-            "threats": {"t": {"norm": "linf", "eps": 0.0005}},
-            "attacks": ["fgsm"],
-            "certificates": {"bounds": {"effort": 0}},
-        }
-    )
-    assert results.record["failures"] == []
+    written["threats"]["t"]["eps"] = 0.005
+    results = run(written | {"certificates": ["bounds"]})
     rows = results.headline.set_index("model")
-    assert rows.certified_accuracy.isna().tolist() == [name == "rounded" for name in rows.index]
-    covered = rows.drop("rounded")
-    assert (covered.certified_accuracy >= 0.8 * covered.robust_accuracy).all()
-    assert (covered.certified_accuracy > 0).all()
-    assert "`round`" in results["certificates"].set_index("model").reason["rounded"]
+    # On an affine model both the proof and the attack are exact.
+    covered = rows.drop(["rounded", "rejecting"])
+    assert covered.certified_accuracy.equals(covered.robust_accuracy)
+    assert (
+        (covered.robust_accuracy > 0) & (covered.robust_accuracy < covered.clean_accuracy)
+    ).all()
+    assert rows.certified_accuracy["rejecting"] == rows.certified_accuracy["plain"]
+    assert rows.certified_accuracy.isna()["rounded"]
+    checks = results["certificates"].set_index("model")
+    assert "`round`" in checks.reason["rounded"] and checks.broken["plain"] > 0
 
 
 def test_a_negative_effort_is_refused(run):

@@ -86,7 +86,7 @@ def proved_above_the_solver(offset, seeds=range(3)):
 
 def test_branch_and_bound_comes_up_to_a_milp_solver_and_no_further():
     assert not any(proved_above_the_solver(1e-5))
-    assert all(proved_above_the_solver(-0.02))
+    assert all(proved_above_the_solver(-0.005))
     # The splits do the work.
     task, exact = solved(0)
     assert (rival_margins(task) < torch.tensor(exact) - 0.1).any()
