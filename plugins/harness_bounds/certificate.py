@@ -17,7 +17,8 @@ from harness_bounds.verification import Verification
 HELD_VALUES = 2**23
 CHECKED_IMAGES = 4
 ATTACK_STEPS = 8
-PILOT_IMAGES = 24
+# Fewer for a network of more connections than this.
+PILOT_IMAGES, PILOT_CONNECTIONS = 24, 2**21
 DOMAINS_PER_EFFORT = 1000
 
 
@@ -42,7 +43,7 @@ def bounds(task: Task, *, effort: Annotated[Number, Field(ge=0, le=1e6)] = 1) ->
 
 
 def _proof(task: Task, model: Lowered, effort: float) -> tuple[Tensor, Tensor]:
-    steps, tolerated = round(3 + 7 * effort**0.25), 1.5 + 20 * math.sqrt(effort)
+    steps, tolerated = round(3 + 7 * effort**0.25), 1.5 + 6 * math.sqrt(effort)
     everything, found, network = Verification(task, model), task.images.clone(), model.network
     everything.by_intervals()
     everything.by_slopes(0)
@@ -51,7 +52,8 @@ def _proof(task: Task, model: Lowered, effort: float) -> tuple[Tensor, Tensor]:
     require_agreement(model, task.model, torch.cat([task.images, found[rows]]))
     # The images that are farthest from broken go first. If they all fail, so would the others.
     order = task.criterion.margin(network.outputs(network.values(found)))[rows].argsort(stable=True)
-    for part in order[~broken[order]].tensor_split([round(PILOT_IMAGES * (1 + effort))]):
+    pilot = PILOT_IMAGES * (1 + effort) / max(1, network.weights.nnz / PILOT_CONNECTIONS)
+    for part in order[~broken[order]].tensor_split([round(pilot)]):
         verification = everything[part]
         verification.by_crown(found, tolerated)
         verification.by_slopes(steps)

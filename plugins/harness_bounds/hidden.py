@@ -17,12 +17,16 @@ TILE_OBJECTIVES, TILE_WEIGHTS = 2**12, 2**24
 def refine(lowered: Lowered, bounds: Bounds, depth: int) -> bool:
     """Tightens one layer's bounds. Says whether it has any unstable neurons."""
     network, layer = lowered.network, lowered.network.layers[depth]
-    unstable = layer.activation.is_unstable(bounds.lower[layer.span], bounds.upper[layer.span])
+    limits = (each[layer.span] for each in (bounds.lower, bounds.upper, bounds.allowance))
+    unstable = _are_unstable(layer.activation, *limits)
     if not (work := unstable.sum(1).cpu().numpy()).any():
         return False
     neurons, most = layer.span.start + work.nonzero()[0], TILE_WEIGHTS // layer.span.start
+    lowest, highest = bounds.lower.amin(1), bounds.upper.amax(1)
+    zero = [e.activation.is_zero(lowest[e.span], highest[e.span]) for e in network.layers]
+    live = ~torch.cat(zero).cpu().numpy()
     for tile in lowered.tiles(neurons, work[work > 0], TILE_OBJECTIVES, most):
-        field, rows = network.receptive_field(tile), network.by_rows[tile]
+        field, rows = network.receptive_field(tile, live), network.by_rows[tile]
         ids, tile, weights = (
             torch.from_numpy(each).to(unstable.device)
             for each in (field.ids, tile, rows[:, field.ids].toarray())
@@ -42,6 +46,13 @@ def refine(lowered: Lowered, bounds: Bounds, depth: int) -> bool:
     return True
 
 
+def _are_unstable(
+    activation: type[Identity], lower: Tensor, upper: Tensor, allowance: Tensor
+) -> Tensor:
+    """By more than rounding, unlike a pooled neuron against one that is zero."""
+    return activation.is_unstable(lower + 2 * allowance, upper - 2 * allowance)
+
+
 def _tightened(
     relaxation: Relaxation,
     weights: Tensor,
@@ -55,7 +66,7 @@ def _tightened(
     lower, upper, count = own.lower.T, own.upper.T, len(relaxation.network)
     likely = (own.clean.T > 0) * 2.0 - 1
     for signs in (likely, -likely):
-        unstable = activation.is_unstable(lower, upper)
+        unstable = _are_unstable(activation, lower, upper, own.allowance.T)
         order = (~unstable).byte().argsort(dim=1, stable=True)[:, : int(unstable.sum(1).max())]
         for neurons in order.split(objectives_at_once(count * len(lower)), 1):
             if not neurons.numel():

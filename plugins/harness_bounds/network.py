@@ -110,11 +110,12 @@ class Network:
             weights.tocsc(), self.bias[torch.from_numpy(kept)], layers, self.ids[kept]
         )
 
-    def receptive_field(self, neurons: Indices) -> Self:
-        """All that these neurons depend on."""
+    def receptive_field(self, neurons: Indices, live: NDArray[np.bool_]) -> Self:
+        """All the `live` neurons that these depend on."""
         reached = np.zeros(len(self), bool)
         reached[self.by_rows[neurons].indices] = True
         for layer in self.layers[:0:-1]:
+            reached[layer.span] &= live[layer.span]
             if len(rows := layer.span.start + reached[layer.span].nonzero()[0]):
                 reached[self.by_rows[rows].indices] = True
         field = self.restricted(reached.nonzero()[0])
