@@ -3,6 +3,7 @@
 python benchmarks/bounds.py [crown] [alpha] [alpha-resnet] [high-effort] [mnist] [quickstart]
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -118,14 +119,23 @@ def mnist():
     show("All of MNIST, mnist-certified at 0.1", [row])
 
 
+def processor_seconds(words, cache):
+    before = os.times()
+    command(*words, cache=cache)
+    after = os.times()
+    return (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+
+
 def quickstart():
     times = {}
     for name, settings in (("without", ("--set", "certificates={}")), ("with", ())):
         with tempfile.TemporaryDirectory() as cache:
             words = "-m", "harness", "run", "quickstart", *settings, "--out", f"{cache}/out"
-            cold = command(*words, cache=cache)[0]
+            cold = processor_seconds(words, cache)
             shutil.rmtree(Path(cache, "units"))
-            times[name] = cold, command(*words, cache=cache)[0]
+            times[name] = cold, processor_seconds(words, cache)
     rows = [
         {"from": start, "without s": without, "with s": longer, "ratio": longer / without}
         for start, without, longer in zip(

@@ -177,7 +177,7 @@ def test_adapters_and_defenses_in_a_run(run):
     shape = (3, 6, 6)
     images, labels = labelled(24, model=linear(2, shape), shape=shape)
     one_logit = Through(linear(2, shape), after=lambda logits: logits[:, 1:] - logits[:, :1])
-    adapted = {"normalize": {"mean": 0.1, "std": 0.8}, "size": 4, "scale": 2, "output": 1}
+    adapted = {"normalize": {"mean": 0.3, "std": 0.8}, "size": 4, "scale": 2, "output": 1}
     adapted |= {"channel_order": "bgr", "class_names": ["1", "0"], "check_setup": False}
     written = suite(["pgd"], {"plain": linear(2, shape), "one-logit": one_logit}, (images, labels))
     written["data"]["class_names"] = ["0", "1"]
