@@ -118,7 +118,7 @@ def _example(
         caption += f": {in_words(parameters.loc[row.index])}"
     draws = f" (fooled in {percent(1 - row.robust, 0)} of draws)" if row.robust else ""
     return [
-        Picture(clean, f"{names[row.label]} (image\u00a0{row.index})"),
+        Picture(clean, f"{names[row.label]} (image {row.index})"),
         Picture(0.5 + change / (2 * np.abs(change).max() or 1), caption),
         Picture(adversarial, names[row.prediction] + draws),
     ]

@@ -59,7 +59,7 @@ class _Blocks:
         self.columns = Columns()
 
     def column(self, name: str, place: int) -> NDArray[Any]:
-        return self._array(name)[place, self._order]
+        return np.asarray(self._array(name)[place, self._order])
 
     def images(self) -> Entry:
         return {name: self.columns.add(self.column(name, 0)) for name in ("index", "label")}
@@ -77,7 +77,7 @@ class _Blocks:
             entries[row.model].insert(at, self._entry(row, scale))
         return {
             "title": terms.at(view.eps),
-            "targeted": view.board.targeted,
+            "held": view.board.measure if view.board.targeted else "not broken",
             "unit": unit,
             "models": list(entries.values()),
         }

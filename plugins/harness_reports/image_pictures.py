@@ -31,15 +31,16 @@ def pictures(
     heads = results.samples.iloc[::count]
     is_offered = np.array([key in offered for key in zip(heads.threat, heads.eps, strict=True)])
     is_worst = is_offered & (heads["attack"] == WORST_CASE).to_numpy()
-    success, trial, index = (
-        results.samples[name].to_numpy().reshape(-1, count)
-        for name in ("success", "trial", "index")
+    clean, robust, trial, index = (
+        results.samples[name].to_numpy().reshape(-1, count)[:, :kept]
+        for name in ("clean_correct", "robust", "trial", "index")
     )
+    is_broken = (clean >= 0.5) & (robust < 0.5)
     found: dict[int, dict[str, Any]] = {}
     size, changes = 0, _Changes(results)
     for blocks, room in ((is_offered, most_bytes / 2), (is_worst, most_bytes)):
         for position in range(len(found), kept if room else 0):
-            trials = np.unique(trial[blocks & success[:, position], position]).tolist()
+            trials = np.unique(trial[blocks & is_broken[:, position], position]).tolist()
             entry = changes.of(position, index[0, position], trials)
             if size + (more := len(json.dumps(entry))) > room:
                 break

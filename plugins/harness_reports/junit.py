@@ -78,7 +78,7 @@ def _of_figure(row: Any) -> tuple[str, str]:
     text = "; ".join(filter(None, (row.reason, figure)))
     if row.doubted:
         text += f", doubted: {row.doubts}"
-    elif row.status == "ok" and not row.strong:
+    elif row.status == "ok" and not (row.strong or score.exact):
         text += ", with no strong attack"
     return outcome, text
 

@@ -47,16 +47,17 @@ const picture = (src, alt) => (src ? make("img", { src, alt }) : "");
 
 function outcomeOf(entry, at, view) {
   if (entry.missing) return badge(entry.missing === "failed" ? "serious" : "", entry.missing);
-  const words = [view.targeted ? "resisted target" : "not broken", "broken", "wrong when clean", "proved"];
+  const words = [view.held, "broken", "wrong when clean", "proved"];
   const outcome = entry.outcome(at);
-  return badge(["held", "broken", "", "held"][outcome], words[outcome]);
+  const share = outcome === BROKEN ? 100 - entry.share(at) : entry.share(at);
+  const draws = entry.share(at) && outcome !== WRONG ? ` in ${share}% of draws` : "";
+  return badge(["held", "broken", "", "held"][outcome], words[outcome] + draws);
 }
 
 function decisionOf(entry, at) {
   if (entry.missing) return "";
   const changed = entry.outcome(at) === WRONG ? 0 : entry.changed(at);
-  const name = data.classes[changed ? changed - 1 : entry.clean(at)];
-  return entry.share(at) ? `most often ${name}; holds in ${entry.share(at)}% of draws` : name;
+  return data.classes[changed ? changed - 1 : entry.clean(at)];
 }
 
 function distanceOf(entry, at, view) {
@@ -161,7 +162,7 @@ function attackCard(entry, at, model, view, paint) {
     const origin = attack + (source === model ? "" : ` on ${source}`) + (threat === chosenThreat().dataset.name ? "" : ` under ${threat}`);
     if (change) card.append(make("div", {}, change, adversarial));
     facts.push(
-      `class: ${decisionOf(entry, at)}`,
+      `${entry.share(at) ? "commonest " : ""}class: ${decisionOf(entry, at)}`,
       entry.distance(at) && `distance: ${distanceOf(entry, at, view)}`,
       entry.queries(at) && `queries: ${counted(entry.queries(at) - 1)}`,
       isWorst && isBroken && `found by ${origin}`,

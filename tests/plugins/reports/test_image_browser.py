@@ -1,6 +1,7 @@
 """The browser is checked against `samples` and the stored images, which it only repacks."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,10 +29,11 @@ def test_10000_images_are_filtered_as_the_table_would_be(visit, wide, tmp_path):
     page = visit(many, "threat=linf&eps=0.01")
     rows = many.samples.query("threat == 'linf' and eps == 0.01 and attack == 'worst-case'")
     held = rows.pivot(index="index", columns="model", values="robust") == 1
+    broken = ~held & (rows.pivot(index="index", columns="model", values="clean_correct") == 1)
     own = rows[rows["model"] == "nudged"].set_index("index")
     steps = [
-        ("outcome", "broken", ~held.all(axis=1)),
-        ("model", "*", ~held.any(axis=1)),
+        ("outcome", "broken", broken.any(axis=1)),
+        ("model", "*", broken.all(axis=1)),
         ("outcome", "differ", held.nunique(axis=1) > 1),
         ("model", "nudged", held.nunique(axis=1) > 1),
         ("outcome", "proved", own["certified"]),
@@ -97,3 +99,18 @@ def test_pictures_keep_to_their_room_and_results_to_theirs(visit, wide, tmp_path
     settle(page)
     worst, attack, *_ = page.locator(".card").all_inner_texts()
     assert "class:" in worst and "samples.csv" in attack and not page.locator("#images img").count()
+
+
+def test_a_large_colour_image_is_shrunk_with_its_change(visit, exact, tmp_path):
+    clean = np.full((2, 3, 101, 200), 0.5, np.float32)
+    patched = clean.copy()
+    patched[:, 0, :51, :99] = 1
+    record = exact.record | {"data": exact.record["data"] | {"kept_images": 2}}
+    samples = exact.samples.assign(robust=0.0)
+    large = replace(exact, record=record, tables=exact.tables | {"samples": samples})
+    large = replace(large, read_images=lambda name: clean if name == "clean" else patched)
+    page = visit(with_page(large, tmp_path), "image=1")
+    drawn = np.reshape(page.locator(".card canvas").nth(1).evaluate(PIXELS), (34, 67, 4))[..., :3]
+    expected = np.full((34, 67, 3), 128)
+    expected[:17, :33, 0] = 255
+    assert np.abs(drawn - expected).max() <= 2
