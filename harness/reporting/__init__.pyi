@@ -13,6 +13,7 @@ from harness.records.wording import ThreatTerms as ThreatTerms
 from harness.records.wording import eps_text as eps_text
 from harness.records.wording import measure_name as measure_name
 from harness.records.wording import percent as percent
+from harness.records.wording import points as points
 from harness.reporting.leaderboard import Board as Board
 from harness.reporting.leaderboard import BoardRow as BoardRow
 from harness.reporting.leaderboard import Score as Score
@@ -20,6 +21,7 @@ from harness.reporting.leaderboard import leaderboards as leaderboards
 from harness.reporting.leaderboard import threat_terms as threat_terms
 from harness.reporting.metrics import BoardMetric as BoardMetric
 from harness.reporting.sections import Block as Block
+from harness.reporting.sections import Paragraph as Paragraph
 from harness.reporting.writing import write_csv as write_csv
 from harness.suite.expectations import Expectation as Expectation
 from harness.tables.paired import Paired as Paired

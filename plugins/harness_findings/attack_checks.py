@@ -147,4 +147,5 @@ def check_rounding(results: Results) -> Iterator[Finding]:
                 f"At {row.threat} {eps_text(row.eps)}, success falls from {row.success_rate:.1%} "
                 f"to {row.success_rate_8bit:.1%} when images are rounded to 8 bits. If your "
                 "attacker must supply image files, read the column success_rate_8bit.",
+                row.threat,
             )

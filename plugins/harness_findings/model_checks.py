@@ -73,7 +73,8 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
             f"The model {cause}. It was therefore judged one image at a time, which is slower. "
             "If that is not meant, look for statistics or draws that span the batch.",
         )
-    unproven = (rows["status"] == "ok") & ~rows["strong"]
+    exact = (rows["certified_alpha"] == 0) & (rows["certified_accuracy"] >= rows["robust_accuracy"])
+    unproven = (rows["status"] == "ok") & ~rows["strong"] & ~exact
     if unproven.any():
         yield _no_strong_attack(results, model, rows.loc[unproven, "threat"].unique())
     if results.record["attacks"] and len(idle := rows.loc[rows["status"] == "skipped", "threat"]):
