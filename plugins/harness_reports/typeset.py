@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 from pydantic import PositiveInt
@@ -11,6 +12,9 @@ from pydantic import PositiveInt
 from harness import Results, Section, Table
 from harness.reporting import Board, Score, leaderboards, percent
 from harness_reports.cells import numeric_columns, text_rows
+from harness_reports.paper_table import Cell, paper_tables
+
+Columns = Literal["budgets", "attacks"]
 
 LATEX_SPELLINGS = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -18,7 +22,8 @@ LATEX_SPELLINGS = {
     **{sign: f"{{{sign}}}" for sign in "[]*-`'"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
-    **{"†": r"\dag{}", "°": r"$^\circ$", "…": r"\ldots{}"},
+    **{"†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}"},
+    **{"°": r"$^\circ$", "…": r"\ldots{}"},
     **{"∞": r"$\infty$", "×": r"$\times$", "−": "$-$", "–": "--", "’": "'", "\n": " ", "\r": " "},
 }
 
@@ -28,11 +33,12 @@ def latex(
     sections: list[Section],
     folder: Path,
     *,
+    columns: Columns = "budgets",
     budgets: PositiveInt = 3,
     every_table: bool = False,
 ) -> None:
     """tables.tex: the leaderboards for a paper, to be used with the package booktabs."""
-    tables = _tables(results, sections if every_table else [], budgets)
+    tables = _tables(results, sections if every_table else [], budgets, columns)
     _write(folder / "tables.tex", ["% Needs \\usepackage{booktabs}.", *map(_latex_table, tables)])
 
 
@@ -41,20 +47,24 @@ def markdown(
     sections: list[Section],
     folder: Path,
     *,
+    columns: Columns = "budgets",
     budgets: PositiveInt = 5,
     every_table: bool = False,
 ) -> None:
     """tables.md: the leaderboards for a README or a pull request."""
-    tables = _tables(results, sections if every_table else [], budgets)
+    tables = _tables(results, sections if every_table else [], budgets, columns)
     _write(folder / "tables.md", list(map(_markdown_table, tables)))
 
 
-def _tables(results: Results, sections: list[Section], budgets: int) -> list[Table]:
-    count = results.record["data"]["samples"]
-    return [
-        *(_board_table(board, count) for board in leaderboards(results, budgets)),
-        *(block for section in sections for block in section.blocks if isinstance(block, Table)),
-    ]
+def _tables(
+    results: Results, sections: list[Section], budgets: int, columns: Columns
+) -> Iterator[Table]:
+    for board in leaderboards(results, budgets):
+        if columns == "attacks":
+            yield from paper_tables(results, board)
+        else:
+            yield _board_table(board, results.record["data"]["samples"])
+    yield from (block for each in sections for block in each.all_blocks if isinstance(block, Table))
 
 
 def _board_table(board: Board, count: int) -> Table:
@@ -100,14 +110,27 @@ def _write(path: Path, parts: list[str]) -> None:
     path.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
-def _body(table: Table, escaped: Callable[[str], str], between: str) -> list[str]:
-    return [between.join(map(escaped, texts)) for _, texts in text_rows(table)]
+def _body(table: Table, spelt: Callable[[Cell], str], between: str) -> list[str]:
+    return [
+        between.join(
+            spelt(value if isinstance(value, Cell) else Cell(text))
+            for value, text in zip(*row, strict=True)
+        )
+        for row in text_rows(table)
+    ]
+
+
+def _flush_right(table: Table) -> list[bool]:
+    return [
+        numeric or any(isinstance(value, Cell) for value in column[:1])
+        for numeric, column in zip(numeric_columns(table), table.rows.to_numpy().T, strict=True)
+    ]
 
 
 def _latex_table(table: Table) -> str:
     headings = " & ".join(_latex_heading(str(name)) for name in table.rows.columns)
-    head, *body = (rf"{line} \\" for line in (headings, *_body(table, _latex_text, " & ")))
-    columns = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
+    head, *body = (rf"{line} \\" for line in (headings, *_body(table, _latex_cell, " & ")))
+    columns = "".join("r" if right else "l" for right in _flush_right(table))
     return "\n".join(
         [
             r"\begin{table}\centering\footnotesize\setlength{\tabcolsep}{4pt}",
@@ -125,16 +148,27 @@ def _latex_heading(text: str) -> str:
     return rf"\shortstack[l]{{{lines}}}" if "\n" in text else lines
 
 
+def _latex_cell(cell: Cell) -> str:
+    """Marks hang out of the column, which keeps the digits aligned."""
+    text = rf"\textbf{{{_latex_text(cell.text)}}}" if cell.bold else _latex_text(cell.text)
+    return rf"{text}\rlap{{\textsuperscript{{{_latex_text(cell.marks)}}}}}" if cell.marks else text
+
+
 def _latex_text(text: str) -> str:
     return re.sub(r"(?<=\w)\{-\}(?=\w)", "-", text.translate(str.maketrans(LATEX_SPELLINGS)))
 
 
 def _markdown_table(table: Table) -> str:
     head = " | ".join(_markdown_text(str(name)) for name in table.rows.columns)
-    body = _body(table, _markdown_text, " | ")
-    rule = " | ".join("--:" if numeric else ":--" for numeric in numeric_columns(table))
+    body = _body(table, _markdown_cell, " | ")
+    rule = " | ".join("--:" if right else ":--" for right in _flush_right(table))
     rows = "\n".join(f"| {line} |" for line in (head, rule, *body))
     return f"Table: {_markdown_text(table.title)}\n\n{rows}"
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text = _markdown_text(cell.text)
+    return (f"**{text}**" if cell.bold else text) + cell.marks
 
 
 def _markdown_text(text: str) -> str:

@@ -13,6 +13,7 @@ from PIL import Image
 
 import harness
 import toys
+from harness_reports.typeset import latex
 
 
 def test_latex_has_the_figures_and_escapes_names(rich):
@@ -30,7 +31,8 @@ def test_latex_has_the_figures_and_escapes_names(rich):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles(rich, tmp_path):
-    tables = (rich.folder / "tables.tex").read_text()
+    latex(rich, [], tmp_path, columns="attacks")
+    tables = "".join((each / "tables.tex").read_text() for each in (rich.folder, tmp_path))
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{start}\n{tables}\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
