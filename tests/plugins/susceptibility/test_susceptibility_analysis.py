@@ -11,7 +11,9 @@ from torch import nn
 
 import harness
 from harness import InputError, attack, hookimpl
+from harness.reporting import Paragraph
 from harness_susceptibility.api import measure
+from harness_susceptibility.sections import susceptibility
 
 DIGITS = {
     "data": {"use": "digits"},
@@ -57,6 +59,17 @@ def not_a_number(survey):
     return table_of(survey) * np.nan
 
 
+@attack(gradient=False)
+def brittle(task):
+    raise RuntimeError("broken")
+
+
+def answers(results):
+    (section,) = susceptibility(results)
+    opening = (each for each in section.blocks if isinstance(each, Paragraph))
+    return {(each.model, each.threat, each.eps): each.text for each in opening}
+
+
 class ThirdParty:
     @hookimpl
     def harness_models(self):
@@ -64,7 +77,7 @@ class ThirdParty:
 
     @hookimpl
     def harness_attacks(self):
-        return {"scripted": scripted}
+        return {"scripted": scripted, "brittle": brittle}
 
     @hookimpl
     def harness_measures(self):
@@ -115,6 +128,24 @@ def test_a_third_partys_measure_is_scored_as_by_hand(on_ruler):
     page = (results.folder / "report.html").read_text()
     assert "Adversarial map: table_of" in page and "Fooled, then correct" in page
     assert "&lt;i&gt;c" in page and "<i>c" not in page
+    said = answers(results)
+    assert said["ruler", "linf", 0.4].startswith(
+        "Under linf at 0.4, scripted flipped 5 images of ruler, most often into the classes "
+        "“$b$” (40.0%), “<i>c” (40.0%) and “d” (20.0%). That is too few"
+    )
+    assert "flipped 4 images" in said["ruler", "linf", 0.5]
+    (section,) = susceptibility(results)
+    figures = [each for each in section.blocks if isinstance(each, harness.Figure)]
+    assert [(each.model, each.threat, each.eps) for each in figures] == list(said)
+    scores = [each for each in section.details if getattr(each, "eps", None) == 0.5][1]
+    assert set(scores.rows["flips"]) == {4}
+
+
+def test_a_failed_attack_is_not_taken_for_one_that_flipped_nothing(on_ruler):
+    said = answers(on_ruler(measures="table_of", attacks=["brittle"], top_k=1))
+    assert (
+        "no attack gave a result on ruler; brittle failed. Untested" in said["ruler", "linf", 0.4]
+    )
 
 
 def test_without_attacks_it_only_predicts(on_ruler):
@@ -124,6 +155,11 @@ def test_without_attacks_it_only_predicts(on_ruler):
     assert ranking.loc[ranking["in_top_k"], "class"].tolist() == [1, 2]
     edges = pd.read_csv(results.folder / "susceptibility_map.csv")[["source", "target"]]
     assert edges.to_numpy().tolist() == [[0, 1], [0, 2], [1, 0], [1, 2], [2, 1]]
+    # 1/d over those edges gives the classes 1/2, 3/4 + 1 and 1/4 + 1/2, out of 3.
+    assert answers(results)["ruler", "linf", 0.5].endswith(
+        "no attack ran on ruler. Untested here, the prediction is most flips into the classes "
+        "“$b$” (58.3%), “<i>c” (25.0%) and “a” (16.7%)."
+    )
 
 
 @pytest.mark.parametrize(
@@ -176,6 +212,11 @@ def test_every_measure_on_digits(run):
         found = table.loc[0.2, column]
         assert found["oracle"] == found.max() and found["chance"] < found["boundary"]
         assert found["oracle"] - found["boundary"] < 0.03
+    said = answers(results)
+    assert "no image of net was flipped" in said["net", "linf", 0]
+    best = table.loc[0.2, "top_k_accuracy"].drop(["oracle", "chance"])
+    assert best.idxmax() in said["net", "linf", 0.2]
+    assert f"took {best.max():.1%} of the flips" in said["net", "linf", 0.2]
     reach = table.loc[0.2, "forbidden_distance"]
     assert reach["euclidean[hidden1]"] == reach["euclidean[last-hidden]"] != reach["euclidean"]
 
@@ -207,6 +248,7 @@ def test_an_ecoc_model_a_minimal_attack_and_a_targeted_threat(run):
     table = results.tables["susceptibility"]
     assert results.exit_status == 0 and set(table["threat"]) == {"free"}
     assert table.query("eps == 3")["top_k_accuracy"].between(0, 1).tolist() == [True] * 5
+    assert "the attacker chooses the class" in answers(results)["coded", "aimed", 3]
 
 
 def test_a_thousand_classes_give_bounded_tables_and_a_small_page(run, tmp_path):
