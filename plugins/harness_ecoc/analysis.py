@@ -58,6 +58,8 @@ class EcocAnalysis(Analysis):
         for name in ("ecoc_attacks", "ecoc_probabilities"):
             tables[name] = tables[name].astype({"rounds": "Int64", "steps": "Int64"})
         tables["ecoc_attacks"]["drawn"] = _best_of_each_kind(tables["ecoc_attacks"])
+        coded = [trial.model for trial, rows in images.items() if rows["coded"].any()]
+        tables["_ecoc_coded"] = pd.DataFrame({"model": coded}, dtype=str)
         examples = self._examples(tables["ecoc_attacks"], images, results)
         return tables | ({"ecoc_examples": pd.concat(examples)} if examples else {})
 

@@ -21,6 +21,7 @@ def before_and_after(task: ProbeTask) -> dict[str, Tensor]:
         found[f"true_{stage}"] = shares[rows, task.labels]
         found[f"target_{stage}"] = shares[rows, targets]
         found[f"top_{stage}"] = shares.amax(1)
+    found["coded"] = torch.full_like(targets, isinstance(model.network, Ecoc))
     logits = Logits.of(model, task.images)
     if logits.ecoc:
         before, after = (logits.view.predict(images) > 0 for images in stages.values())

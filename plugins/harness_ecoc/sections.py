@@ -1,15 +1,17 @@
-"""The paper's tables and figures, as sections of the report."""
+"""The report's section: the answer under each threat, above the paper's tables and figures."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from harness import Figure, ImageGrid, Picture, Results, Section, Table
-from harness.reporting import Trial
+from harness.reporting import Block, Paragraph, Trial, threat_terms
+from harness_ecoc.answer import Answer, Attempt
+from harness_reports.api import bar_chart
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -33,40 +35,95 @@ CONFIDENCE = {
     "auroc": ("detection AUROC", ".3f"),
 }
 PANELS_ACROSS = 3
-Blocks = list[str | Table | Figure | ImageGrid]
+TERMS = (
+    "A model with an error-correcting output code (ECOC) predicts a string of bits and picks the "
+    "class whose codeword is nearest, so an attack has to change several bits at once. These "
+    "attacks seek the smallest change that breaks each correctly classified image, whatever the "
+    "budget. L2 is the length of that change, and its median is ∞ if half of the images or more "
+    "held. A stronger attack may need less.",
+    "The detector flags an image whose top probability is low. Its AUROC is the chance that a "
+    "broken image is less confident than a clean one: 1 is perfect, and 0.5 is a coin toss.",
+)
+MORE_TERMS = (
+    "PSNR is the size of the change in decibels, where higher is less visible. “After 8 bits” is "
+    "the success that is left once the images are saved. Bits are flipped against the clean image, "
+    "and off target against the codeword of the class aimed at or reached. These figures and the "
+    "probabilities are means over the successes. An ECOC model’s probabilities are its positive "
+    "correlations with the codewords, scaled to sum to 1, and any other’s are the softmax. The "
+    "figures show each attack’s best setting."
+)
 
 
 def ecoc_sections(results: Results) -> Iterator[Section]:
-    """Distortion, example images and confidence, where the `ecoc` analysis has run."""
+    """Whether an output code stops the minimal attacks, where the `ecoc` analysis has run."""
     if "ecoc_attacks" not in results.tables:
         return
-    distortion: Blocks = [
-        "Success is at any distance, over the images classified correctly at the start. PSNR and "
-        "bits are means over the successes. The figures show each attack's best setting."
+    terms, opening = threat_terms(results), list[Block]()
+    for threat in dict.fromkeys(each.threat for each in results.trials if each.eps is None):
+        answer, where = Answer(list(_attempts(results, threat))), threat + terms[threat].aside
+        chart = bar_chart(f"Median L2 of the change that breaks an image, {where}", answer.bars())
+        opening += [
+            Paragraph(" ".join(answer.sentences(where)), threat=threat),
+            replace(chart, threat=threat),
+        ]
+    details = [
+        replace(block, model=model, threat=threat)
+        for model, threat in results["ecoc_attacks"][["model", "threat"]]
+        .drop_duplicates()
+        .to_numpy()
+        for block in _details(results, model, threat)
     ]
-    confidence: Blocks = [
-        "Probabilities are means over the successes: by equation 2 for an ECOC model, and by the "
-        "softmax for any other. The detector flags a low top probability. At an AUROC of 0.5 it "
-        "is no better than chance, and below that the adversarial images are the more confident."
-    ]
-    groups = results.tables["ecoc_attacks"].groupby(["model", "threat"], sort=False)
-    for (model, threat), attacks in groups:
-        title, drawn = f"{model}, {threat}", list(attacks[attacks["drawn"]]["attack"])
-        rows_of = partial(_rows, results, model, threat)
-        about: Callable[[Any], Any] = partial(replace, model=model, threat=threat)
-        distortion.append(about(_table(title, attacks, DISTORTION)))
-        if len(examples := rows_of("ecoc_examples")):
-            curves = partial(_draw_curves, rows_of("ecoc_psnr"), drawn)
-            distortion.append(about(Figure(f"Success against PSNR: {title}", curves)))
-            distortion.append(about(_side_by_side(results, title, examples, drawn)))
-        probabilities = rows_of("ecoc_probabilities")
-        confidence.append(about(_table(title, probabilities, CONFIDENCE)))
-        shown = probabilities[attacks["drawn"] | (attacks["confidence"].fillna(0) > 0)]
-        size = (2.9 * min(len(shown), PANELS_ACROSS), 2.2 * math.ceil(len(shown) / PANELS_ACROSS))
-        histograms = partial(_draw_histograms, rows_of("ecoc_histogram"), shown)
-        confidence.append(about(Figure(f"Top probability: {title}", histograms, size)))
-    yield Section("Success and distortion", distortion, order=40)
-    yield Section("Confidence and detection", confidence, order=41)
+    yield Section(
+        "Output codes (ECOC)",
+        [*opening, *TERMS],
+        order=40,
+        follows_threat=True,
+        details=[MORE_TERMS, *details],
+    )
+
+
+def _attempts(results: Results, threat: str) -> Iterator[Attempt]:
+    """Every minimal attack that was tried under the threat, on every model."""
+    minimal = {each.attack for each in results.trials if each.threat == threat and each.eps is None}
+    summary, attacks = results.summary, results["ecoc_attacks"]
+    summary = summary[(summary["threat"] == threat) & summary["attack"].isin(minimal)]
+    measured = attacks.assign(auroc=results["ecoc_probabilities"]["auroc"])
+    figures = {
+        (row.model, row.attack): row for row in measured.itertuples() if row.threat == threat
+    }
+    # An older run shows a code only by the bits that were flipped.
+    with_bits = attacks[attacks["bits_flipped"].notna()]
+    coded = set(results.tables.get("_ecoc_coded", with_bits)["model"])
+    for row in summary[summary["eps"] == summary["eps"].max()].itertuples():
+        attempt = Attempt(row.model, row.attack, row.model in coded, doubted=row.doubted)
+        if (found := figures.get((row.model, row.attack))) is None:
+            yield replace(attempt, missing="gave no figure" if row.status == "ok" else row.status)
+        else:
+            yield replace(
+                attempt,
+                drawn=found.drawn,
+                confident=pd.notna(found.confidence) and found.confidence > 0,
+                images=found.images,
+                success=found.success_rate,
+                median_l2=found.median_l2,
+                auroc=found.auroc,
+            )
+
+
+def _details(results: Results, model: str, threat: str) -> Iterator[Block]:
+    title, rows_of = f"{model}, {threat}", partial(_rows, results, model, threat)
+    attacks, probabilities = rows_of("ecoc_attacks"), rows_of("ecoc_probabilities")
+    drawn = list(attacks[attacks["drawn"]]["attack"])
+    yield _table(f"Success and distortion: {title}", attacks, DISTORTION)
+    if len(examples := rows_of("ecoc_examples")):
+        curves = partial(_draw_curves, rows_of("ecoc_psnr"), drawn)
+        yield Figure(f"Success against PSNR: {title}", curves)
+        yield _side_by_side(results, title, examples, drawn)
+    yield _table(f"Confidence and detection: {title}", probabilities, CONFIDENCE)
+    shown = probabilities[attacks["drawn"] | (attacks["confidence"].fillna(0) > 0)]
+    size = (2.9 * min(len(shown), PANELS_ACROSS), 2.2 * math.ceil(len(shown) / PANELS_ACROSS))
+    histograms = partial(_draw_histograms, rows_of("ecoc_histogram"), shown)
+    yield Figure(f"Top probability: {title}", histograms, size)
 
 
 def _rows(results: Results, model: str, threat: str, table: str) -> pd.DataFrame:

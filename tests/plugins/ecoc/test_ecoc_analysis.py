@@ -1,5 +1,7 @@
 """The analysis's figures, computed again from the stored images and the bare network."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from safetensors.torch import save_file
 import harness
 import toys
 from harness_ecoc.api import Ecoc, hadamard
+from harness_ecoc.sections import ecoc_sections
 
 CODE = hadamard(4, 8)
 SOLVER = {"rounds": 3, "steps": 100, "initial_weight": 1}
@@ -93,3 +96,29 @@ def test_the_page_shows_the_papers_figures(results):
     for title in ("Success against PSNR", "Side by side", "Top probability", "detection AUROC"):
         assert title in page
     assert set(results.tables["ecoc_examples"]["attack"]) == {"bit[confidence=0]", "weak"}
+
+
+def test_the_section_opens_with_the_answer_and_one_figure(results):
+    (section,) = ecoc_sections(results)
+    answer, figure, *terms = section.blocks
+    attacks = results["ecoc_attacks"].set_index("attack")
+    best = attacks["median_l2"].idxmin()
+    assert f"does not stop the attacks: on own (with a code) {best} breaks" in answer.text
+    assert f"median L2 of {attacks['median_l2'][best]:.3f}" in answer.text
+    lowest = results["ecoc_probabilities"].query("success_rate * 28 >= 20")["auroc"].min()
+    assert f"AUROC is {lowest:.3f}" in answer.text
+    assert isinstance(figure, harness.Figure) and all(isinstance(each, str) for each in terms)
+
+    older = {name: rows for name, rows in results.tables.items() if name != "_ecoc_coded"}
+    assert next(ecoc_sections(replace(results, tables=older))).blocks[0] == answer
+
+
+def test_the_answer_names_a_failed_attack(results):
+    tables = {
+        name: results[name].query("attack != 'weak'")
+        for name in ("ecoc_attacks", "ecoc_probabilities", "ecoc_examples")
+    }
+    summary = results.summary
+    tables["summary"] = summary.assign(status=np.where(summary["attack"] == "weak", "failed", "ok"))
+    (section,) = ecoc_sections(replace(results, tables=results.tables | tables))
+    assert "; weak failed on own." in section.blocks[0].text
