@@ -9,7 +9,7 @@ from torch import Tensor
 from harness_bounds.activations import Identity
 from harness_bounds.crown import Relaxation, objectives_at_once
 from harness_bounds.intervals import Bounds, sanitised
-from harness_bounds.network import Lowered
+from harness_bounds.network import Indices, Lowered, Network
 
 TILE_OBJECTIVES, TILE_WEIGHTS = 2**12, 2**24
 
@@ -26,24 +26,30 @@ def refine(lowered: Lowered, bounds: Bounds, depth: int) -> bool:
     zero = [e.activation.is_zero(lowest[e.span], highest[e.span]) for e in network.layers]
     live = ~torch.cat(zero).cpu().numpy()
     for tile in lowered.tiles(neurons, work[work > 0], TILE_OBJECTIVES, most):
-        field, rows = network.receptive_field(tile, live), network.by_rows[tile]
-        ids, tile, weights = (
-            torch.from_numpy(each).to(unstable.device)
-            for each in (field.ids, tile, rows[:, field.ids].toarray())
-        )
-        below, own = bounds.take(0, ids), bounds.take(0, tile)
-        counts, images = unstable[tile - layer.span.start].sum(0).sort(descending=True, stable=True)
-        counts, first, reads = [each for each in counts.tolist() if each], 0, weights.any(0)
-        # Images with about as many unstable neurons share a pass.
-        while first < len(counts):
-            last = first + max(1, objectives_at_once(len(field)) // counts[first])
-            group, first = images[first : min(last, len(counts))], last
-            relaxation = Relaxation(field, below.take(1, group))
-            read = reads[relaxation.kept].nonzero()[:, 0]
-            affine = weights[:, relaxation.kept[read]], network.bias[tile], read
-            lower, upper = _tightened(relaxation, *affine, layer.activation, own.take(1, group))
-            bounds.lower[tile[:, None], group], bounds.upper[tile[:, None], group] = lower, upper
+        _refine_tile(network, network.receptive_field(tile, live), tile, layer.activation, bounds)
     return True
+
+
+def _refine_tile(
+    network: Network, field: Network, tile: Indices, activation: type[Identity], bounds: Bounds
+) -> None:
+    ids, neurons, weights = (
+        torch.from_numpy(each).to(network.bias.device)
+        for each in (field.ids, tile, network.by_rows[tile][:, field.ids].toarray())
+    )
+    below, own, reads = bounds.take(0, ids), bounds.take(0, neurons), weights.any(0)
+    unstable = _are_unstable(activation, own.lower, own.upper, own.allowance)
+    work, images = unstable.sum(0).sort(descending=True, stable=True)
+    counts, first = [each for each in work.tolist() if each], 0
+    # Images with about as many unstable neurons share a pass.
+    while first < len(counts):
+        last = first + max(1, objectives_at_once(len(field)) // int(counts[first]))
+        group, first = images[first : min(last, len(counts))], last
+        relaxation = Relaxation(field, below.take(1, group))
+        read = reads[relaxation.kept].nonzero()[:, 0]
+        affine = weights[:, relaxation.kept[read]], network.bias[neurons], read
+        lower, upper = _tightened(relaxation, *affine, activation, own.take(1, group))
+        bounds.lower[neurons[:, None], group], bounds.upper[neurons[:, None], group] = lower, upper
 
 
 def _are_unstable(

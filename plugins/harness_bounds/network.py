@@ -42,7 +42,7 @@ class Product:
         weights = self.values.abs() if absolute else self.values
         return functional.embedding_bag(
             self.columns, dense.flatten(1), self.starts, mode="sum", per_sample_weights=weights
-        ).unflatten(1, dense.shape[1:])
+        ).view(-1, *dense.shape[1:])
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def _gradient(relaxation: Relaxation, found: Pass, after: Tensor) -> Tensor:
             values.append(relaxed.clone())
             in_slopes.append(found.on_outputs[depth] * (relaxed - line.pivot))
             relaxed.mul_(line.slope).add_(line.offset)
-    return torch.cat(in_slopes + values).unflatten(0, (2, -1))
+    return torch.cat(in_slopes + values).view(2, -1, *after.shape[1:])
 
 
 def _joined(like: Tensor, layers: Iterable[Tensor]) -> Tensor:

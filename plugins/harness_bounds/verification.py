@@ -83,7 +83,7 @@ class Verification:
         is_first = functional.one_hot(rivals, self.margins.shape[1]).bool()
         wanted = self._open & is_first
         for _ in range(2):
-            pairs = wanted.nonzero().unbind(1)
+            pairs = (places := wanted.nonzero())[:, 0], places[:, 1]
             found = self._bounded(*pairs, self.bounds, steps)
             self.margins[pairs] = self.margins[pairs].maximum(found)
             is_beaten = self.margins[images, rivals, None] > self.needed

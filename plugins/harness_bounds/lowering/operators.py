@@ -76,7 +76,8 @@ def _add(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
 @rule("mul neg")
 def _multiply(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
     first, second = given["self"], given.get("other", -1)
-    return first * second if isinstance(first, Affine) else Affine.of(second) * first
+    varying, factor = (first, second) if isinstance(first, Affine) else (second, first)
+    return Affine.of(varying) * constant(factor)
 
 
 @rule("div")
@@ -99,7 +100,7 @@ def _product(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
         return product
     if given["alpha"] != 1 or given["beta"] != 1:
         raise NotImplementedError("with factors")
-    return product + given["self"]
+    return product + Affine.of(given["self"])
 
 
 @rule("convolution")
@@ -125,7 +126,9 @@ def _batch_norm(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
         values = constant(default if given[name] is None else given[name])
         return values.view(-1, *[1] * (node.value.ndim - 2))
 
-    deviation = (per_channel("running_var") + given.get("eps", given.get("epsilon"))).sqrt()
+    deviation: Tensor = (
+        per_channel("running_var") + given["eps" if "eps" in given else "epsilon"]
+    ).sqrt()
     centred = Affine.of(given["input"]) - per_channel("running_mean")
     return centred * (per_channel("weight", 1) / deviation) + per_channel("bias")
 
@@ -177,7 +180,7 @@ def _max_pool(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
         size, outputs = given["self"].shape[axis], torch.arange(node.value.shape[axis])[:, None]
         if "output_size" in given:
             starts, ends = outputs * size // len(outputs), -(-(outputs + 1) * size // len(outputs))
-            return (starts + torch.arange(int((ends - starts).max()))).clamp(max=ends - 1)
+            return torch.minimum(starts + torch.arange(int((ends - starts).max())), ends - 1)
         kernel, padding, dilation = (
             _pair(given[name])[axis] for name in ("kernel_size", "padding", "dilation")
         )
@@ -216,5 +219,5 @@ def _reduced(source: Affine, node: Node, given: dict[str, Any]) -> Tensor:
     return source.places.movedim(axes, list(range(-len(axes), 0))).reshape(*node.value.shape, -1)
 
 
-def _pair(sizes: Any) -> list[int]:
-    return [sizes] * 2 if isinstance(sizes, int) else [sizes[0], sizes[-1]]
+def _pair(sizes: Any) -> tuple[int, int]:
+    return (sizes, sizes) if isinstance(sizes, int) else (sizes[0], sizes[-1])
