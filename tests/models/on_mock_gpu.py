@@ -55,6 +55,20 @@ def test_attacks_leave_what_they_leave_on_the_cpu(run, on_gpu, monkeypatch):
     assert all(each.is_cpu and each.requires_grad for each in model.parameters())
 
 
+def test_bounds_prove_what_they_prove_on_the_cpu(monkeypatch):
+    shorten_searches(monkeypatch, 1)
+    torch.manual_seed(0)
+    layers = nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 8), nn.Tanh()
+    module, images = nn.Sequential(*layers, nn.Linear(8, 2, bias=False)), labelled(1)[0]
+    bounds, proved = Registry().find("certificates", "bounds").load(), []
+    for device in ("cpu", mock_gpu.DEVICE):
+        model = harness.search.Classifier.of(module.to(device), images := images.to(device))
+        labels, ball = model.predict(images).argmax(1), harness.search.NORMS["l2"]
+        task = harness.Task(model, images, labels, None, ball, 0.4)
+        proved.append(bounds(task, effort=0.002).proved.tolist())
+    assert proved == [[True], [True]]  # By branch and bound.
+
+
 def test_smoothing_votes_and_proves():
     defense, certificate = (
         Registry().find(kind, "smoothing").load() for kind in ("defenses", "certificates")
