@@ -28,6 +28,8 @@ KINDS = {
     "sections": "report section",
     "reports": "report",
 }
+# The kinds that a suite lists side by side, and that are easily mixed up.
+SUITE_KEYS = ("attacks", "certificates", "analyses")
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,9 @@ class Registry:
                 f" The plugin '{plugin}' failed to load: {reason}."
                 for plugin, reason in self.broken.items()
             )
+            for other in (each for each in SUITE_KEYS if name in self._offers[each]):
+                if kind in SUITE_KEYS:
+                    raise InputError(f"'{name}' is no {KINDS[kind]}: list it under `{other}`")
             raise InputError(unknown(KINDS[kind], name, self._offers[kind]) + broken)
         if len(offers) > 1:
             plugins = " and ".join(f"'{offer.plugin}'" for offer in offers)

@@ -78,7 +78,7 @@ class Readout(nn.Module):
     def doubt(self, outputs: Tensor) -> Tensor:
         """The log-odds against the top class, which do not saturate as its probability does."""
         if isinstance(self.to_probabilities, Shares):  # The other classes' may not add up.
-            return -self.to_probabilities(outputs).amax(1).logit(1e-7)
+            return -torch.logit(self.to_probabilities(outputs).amax(1), 1e-7)
         if self.to_probabilities:
             outputs = logits_of_probabilities(self.to_probabilities(outputs))
         top, place = outputs.max(1, keepdim=True)

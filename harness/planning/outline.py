@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from harness.threats.threat import Threat
 MOST_ROWS = 100_000
 MOST_IMAGE_ROWS = 50_000_000
 NO_GRADIENT = "the model's output has no gradient to its input"
+NEVER_SURE = "the model is random and may reject, so no clean image is sure to be accepted"
 
 # A model, a threat and an attack.
 Pairing = tuple[str, str, str]
@@ -64,6 +66,9 @@ def outline(experiment: Experiment, models: Mapping[str, Classifier]) -> Outline
     for name in suite.certificates:
         with suite.blame("certificates", name):
             reasons |= _reasons_to_skip(experiment, models, targets, name)
+        for model, threat in product(models, threats):
+            if models[model].rejects and models[model].random:
+                reasons[model, threat, name] = NEVER_SURE
     proofs = [
         Trial(*each, eps)
         for each, why in reasons.items()
@@ -83,12 +88,12 @@ def outline(experiment: Experiment, models: Mapping[str, Classifier]) -> Outline
 def _is_within_limits(suite: Suite, models: int, images: int) -> bool:
     budgets = sum(len(threat.eps) for threat in suite.threats.values())
     rows = models * budgets * (len(suite.attacks) + len(suite.certificates))
-    for product, count, limit in (
+    for factors, count, limit in (
         ("models × budgets × attacks", rows, MOST_ROWS),
         ("models × budgets × attacks × images", rows * images, MOST_IMAGE_ROWS),
     ):
         if count > limit:
-            suite.file.complain(("attacks",), f"{product} is {count:,}, and the limit is {limit:,}")
+            suite.file.complain(("attacks",), f"{factors} is {count:,}, and the limit is {limit:,}")
             return False
     return True
 

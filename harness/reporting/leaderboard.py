@@ -187,8 +187,8 @@ class Board:
         alpha = " to ".join(dict.fromkeys(f"{pick(alphas):.3g}" for pick in (min, max)))
         return (
             f"For {', '.join(models)} the floor is statistical: each image’s proof is wrong with a "
-            f"chance of at most alpha {alpha}. It is the smoothed classifier’s, and may lie a "
-            "little above the attacked figure of its finite vote."
+            f"chance of at most alpha {alpha}. It is the smoothed classifier’s, and may lie "
+            "above the attacked figure of its finite vote."
         )
 
 
@@ -266,7 +266,10 @@ def _serious_findings(results: Results, threats: Iterable[str]) -> list[Any]:
 def _unproved(certificates: pd.DataFrame | None, threats: list[str]) -> Iterator[str]:
     if certificates is None:
         return
-    rows = certificates[certificates["threat"].isin(threats) & (certificates["status"] != "ok")]
+    rows = certificates[certificates["threat"].isin(threats)]
+    is_ok, place = rows["status"] == "ok", [rows["model"], rows["threat"], rows["eps"]]
+    # That a certificate does not apply is no news where another gives the floor.
+    rows = rows[~is_ok & ~((rows["status"] == "skipped") & is_ok.groupby(place).transform("any"))]
     rows = rows.drop_duplicates(["model", "threat", "certificate", "status"])
     for (name, status, reason), own in rows.groupby(
         ["certificate", "status", "reason"], sort=False

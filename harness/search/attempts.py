@@ -141,12 +141,15 @@ class Attempt:
             proof = Proof(torch.zeros_like(rows, dtype=torch.bool))
         if not isinstance(proof, Proof):
             raise Rejected(f"expected a Proof, found {type(proof).__name__}")
-        if proof.proved.dtype != torch.bool or proof.proved.shape != rows.shape:
+        if not 0 <= proof.alpha < 1:
+            raise Rejected(f"expected `alpha` to be a probability below 1, found {proof.alpha}")
+        proved = torch.as_tensor(proof.proved)
+        if proved.dtype != torch.bool or proved.shape != rows.shape:
             raise Rejected(f"expected `proved` to hold a boolean for each of {len(rows)} images")
         task.notes["alpha"] = proof.alpha
         found = proof.counterexamples
         found = self.threat.unchanged(task.images[rows]) if found is None else found
-        return Part(rows, lambda _: found, {"certified": proof.proved})
+        return Part(rows, lambda _: found, {"certified": proved})
 
     def _through_an_endpoint(self, task: Task, rows: Tensor, eps: float) -> Part:
         endpoint = Endpoint(task.model, self.threat.access)

@@ -1,7 +1,7 @@
 """What other plugins and scripts may use."""
 
 from harness_attacks.adaptive.rebuilt import differentiable
-from harness_attacks.capture.graph import CaptureError, Graph, Node
+from harness_attacks.capture.graph import CaptureError, Graph, Node, found_in
 from harness_attacks.capture.recorder import capture, is_capturing
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 from harness_attacks.line_search import onto_boundary
@@ -19,6 +19,7 @@ __all__ = [
     "Settings",
     "capture",
     "differentiable",
+    "found_in",
     "is_capturing",
     "onto_boundary",
     "solve",

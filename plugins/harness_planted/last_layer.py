@@ -43,7 +43,7 @@ class LastLayer:
             with self.linear.register_forward_pre_hook(lambda _, inputs: calls.append(inputs[0])):
                 self.model(batch)
             if {each.shape[:-1] for each in calls} != {batch.shape[:1]}:
-                raise Skip("the model's last linear layer does not run for every image")
+                raise Skip("the model's last linear layer does not run exactly once for each image")
             return torch.stack(calls).float().mean(0)
 
         return self._in_batches(of_batch, images)

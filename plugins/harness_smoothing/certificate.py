@@ -25,7 +25,7 @@ def _smoothed(model: Classifier) -> Smoothed:
     if any(isinstance(each, Smoothed) for each in model.modules()):
         raise Skip(
             "another step surrounds the defense `smoothing`, whose guarantee then does not hold "
-            "for the model: put it first in `defenses`, with no detector or least confidence"
+            "for the model: put it first in `defenses`"
         )
     raise Skip("the model is not smoothed: give it `defenses: [{use: smoothing, sigma: 0.25}]`")
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import harness
-from toys import boundary_distances, codes, labelled, linear, row, suite
+from toys import Through, boundary_distances, codes, labelled, linear, row, suite
 
 BUDGETS = [0.004, 0.01]
 DATA = labelled(300, wrong=4)
@@ -107,6 +107,14 @@ def test_other_threats_share_or_lack_the_floor(proving):
     assert "under ball: exact works under linf, not l2" in note
 
 
+def test_a_random_model_that_may_reject_gets_no_floor(run):
+    noisy = Through(after=lambda logits: logits + 0.01 * torch.randn_like(logits))
+    written = suite({}, noisy, labelled(8), 0.004, certificates=["exact"])
+    written["models"]["guarded"] = {"from": "m", "reject": {"confidence_below": 0.5}}
+    checks = run(written, plugins=[Plugin()])["certificates"].set_index("model")
+    assert checks.status["guarded"] == "skipped" != checks.status["m"]
+
+
 def test_a_certificate_that_fails_takes_no_other_figure(proving):
     results = proving(["exact", "malformed"])
     assert "a boolean for each" in results.record["failures"][0] and results.exit_status == 3
@@ -117,6 +125,7 @@ def test_a_certificate_that_fails_takes_no_other_figure(proving):
 @pytest.mark.parametrize(
     ("certificates", "more", "message"),
     [
+        (["fgsm"], {}, "'fgsm' is no certificate: list it under `attacks`"),
         (["exatc"], {}, "Did you mean 'exact'"),
         ({"pgd": {"use": "exact"}}, {}, "the name 'pgd' is taken"),
         ({"exact": {"eps": 1}}, {}, "a certificate takes this from each threat"),

@@ -26,6 +26,18 @@ class Memory:
         self._blocks: dict[int, _Block] = {}
         # So that no other tensor can take an address.
         self._held: list[torch.UntypedStorage] = []
+        self._lent: dict[int, list[Tensor]] = {}
+
+    def lend(self, constant: Tensor) -> Tensor:
+        """For a node to keep. It shares the constant's memory until that is written to."""
+        alias = constant.detach()
+        if constant.layout == torch.strided:
+            self._lent.setdefault(address(constant), []).append(alias)
+        return alias
+
+    def recall(self, written: Tensor) -> None:
+        for alias in self._lent.pop(address(written), ()):
+            alias.data = alias.clone()
 
     def add(self, op: Any, *args: Any, value: Tensor, **fields: Any) -> Node:
         self.nodes.append(Node(op, args, value, **fields))
@@ -46,12 +58,13 @@ class Memory:
     def bind(self, tensor: Tensor, node: Node) -> None:
         """For a new tensor, or a new view of a known one."""
         self._held.append(tensor.untyped_storage())
-        block = self._blocks.setdefault(address(tensor), _Block(tensor, node))
+        # Detached, since an operator such as `transpose_` would change its layout.
+        block = self._blocks.setdefault(address(tensor), _Block(tensor.detach(), node))
         block.views[_layout(tensor)] = node
 
     def write(self, tensor: Tensor, node: Node) -> None:
         """For a tensor that was changed in place, and with it every other view of its memory."""
-        block, whole, content = self._blocks.get(address(tensor)), tensor, node
+        block, whole, content = self._blocks.get(address(tensor)), tensor.detach(), node
         if tensor.numel() < _capacity(tensor):
             whole = tensor.as_strided((_capacity(tensor),), (1,), 0)
             before = self._flat(block) if block else whole.clone()

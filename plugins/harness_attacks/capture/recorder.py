@@ -27,10 +27,11 @@ from harness_attacks.capture.outside import Outside
 
 Forward = Callable[[Tensor], Tensor]
 
-SHARING_EXITS = (Tensor.numpy, Tensor.__array__)
+SHARING_EXITS = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 EXITS = (*SHARING_EXITS, Tensor.tolist, Tensor.item, Tensor.__int__, Tensor.__float__)
 # These read only the shape of their argument.
 SHAPED_LIKE = re.compile(r"(empty|full|ones|zeros)_like|new_(empty|full|ones|zeros)")
+UNSET = re.compile(r"(new_)?empty(_like|_strided)?")
 # What comes into torch alike for this many other images is a constant.
 OTHER_IMAGES = 3
 _is_capturing = ContextVar("is_capturing", default=False)
@@ -164,19 +165,26 @@ class _Recorder(TorchDispatchMode):
         return NotImplemented
 
     def _record(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if UNSET.fullmatch(op.overloadpacket.__name__):  # Or no two passes would be alike.
+            result = op(*args, **kwargs)
+            return result.zero_() if result.is_floating_point() else result
         if SHAPED_LIKE.match(op.overloadpacket.__name__):
             return op(*args, **kwargs)
         alias = args and parameters_of(op)[0].alias_info
         written = args[0] if alias and alias.is_write else kwargs.get("out")
 
         def frozen(each: Tensor) -> Tensor:
-            return each.clone() if each is written or each.is_inference() else each.detach()
+            if each is written or each.is_inference():
+                return each.clone()
+            return self.memory.lend(each)
 
         with self.bookkeeping():
             inputs = {name: each for name, each in kwargs.items() if name != "out"}
             given = substituted((args, inputs), Tensor, self.outside.read)
             varies = torch.Tag.nondeterministic_seeded in op.tags or any(found_in(given, Node))
             sources, named = substituted(given, Tensor, frozen) if varies else given
+            if written is not None:
+                self.memory.recall(written)
         result = op(*args, **kwargs)
         if not varies and (written is None or not self.memory.holds(written)):
             return result

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness import Skip
 from harness.search import Classifier
-from harness_attacks.api import CaptureError, Graph, Node, capture
+from harness_attacks.api import CaptureError, Graph, Node, capture, found_in
 from harness_bounds.lowering.affine import Affine, Builder, require_room, stacked
 from harness_bounds.lowering.operators import COPIES, MOVES, RULES
 from harness_bounds.network import LARGEST, Lowered, Network, Product
@@ -27,6 +27,7 @@ ENDINGS = {
 }
 # The network must give the model's outputs to within this share of the largest.
 AGREEMENT = 2e-4
+FAR = 8
 
 
 def lowered(model: Classifier, images: Tensor) -> Lowered:
@@ -62,7 +63,10 @@ def lowered(model: Classifier, images: Tensor) -> Lowered:
                 del values[each]
     builder.layer(values[graph.output])
     result = _assembled(builder, images, final)
-    require_agreement(result, model, images)
+    # Far outside the box, branches come alive that no real image reaches.
+    require_agreement(
+        result, model, torch.cat([images, FAR * (images - 0.5), FAR * (0.5 - images)])
+    )
     return result
 
 
@@ -90,13 +94,21 @@ def _graph(model: Classifier, images: Tensor) -> Graph:
     except CaptureError as error:
         raise Skip(f"the model cannot be captured: {error}") from None
     for is_so, reason in (
-        (graph.branches, "the model's control flow may depend on the image"),
+        (graph.branches, "the model returns only a class, or may branch on the image's values"),
         (graph.exits, "the model computes outside torch"),
         (graph.is_opaque, "the model is opaque: it is compiled, or splits its batch"),
     ):
         if is_so:
             raise Skip(reason)
+    # What another thread computes passes for a constant, until NaN shows in it.
+    own, poisoned = map(_constants, (graph, capture(model, torch.full_like(images, torch.nan))))
+    if len(own) != len(poisoned) or not all(map(torch.equal, own, poisoned)):
+        raise Skip("a part of the model is computed out of sight, or changes from call to call")
     return graph
+
+
+def _constants(graph: Graph) -> list[Tensor]:
+    return [each for node in graph.nodes for each in found_in((node.args, node.kwargs), Tensor)]
 
 
 def _ending(node: Node) -> tuple[list[Node], str | None]:

@@ -103,18 +103,30 @@ def _product(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
     return product + Affine.of(given["self"])
 
 
+@rule("mv")
+def _product_with_a_vector(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
+    weights, source = constant(given["vec"]), builder.unmixed(given["self"])
+    return source.weighted(source.places, weights)
+
+
 @rule("convolution")
 def _convolution(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
     weight, groups = constant(given["weight"]), given["groups"]
-    if given["transposed"] or weight.ndim != 4:
-        raise NotImplementedError("that is transposed, or not in two dimensions")
+    if given["transposed"] or weight.ndim > 4:
+        raise NotImplementedError("that is transposed, or in three dimensions")
     source = builder.unmixed(given["input"])
     layout = {name: _pair(given[name]) for name in ("dilation", "padding", "stride")}
-    patches = functional.unfold(source.places.double() + 1, weight.shape[2:], **layout).long() - 1
+    planes, kernel = source.places.double() + 1, weight.shape[2:]
+    if weight.ndim == 3:  # As a plane of one row.
+        planes, kernel = planes[:, :, None], torch.Size([1, *kernel])
+        layout["padding"] = 0, layout["padding"][1]
+    patches = functional.unfold(planes, kernel, **layout).long() - 1
     places = patches.unflatten(1, (groups, 1, -1)).mT
     result = source.weighted(places, weight.reshape(groups, -1, 1, places.shape[-1]))
     result = replace(result, shape=tuple(node.value.shape))
-    return result if given["bias"] is None else result + constant(given["bias"]).view(-1, 1, 1)
+    if given["bias"] is None:
+        return result
+    return result + constant(given["bias"]).view(-1, *[1] * (weight.ndim - 2))
 
 
 @rule("native_batch_norm _native_batch_norm_legit_no_training cudnn_batch_norm miopen_batch_norm")
@@ -193,8 +205,12 @@ def _max_pool(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
     return _largest(builder, given["self"], windows.flatten(-2))
 
 
-@rule("amax")
+@rule("amax max")
 def _max(builder: Builder, node: Node, given: dict[str, Any]) -> Affine:
+    if "other" in given:
+        raise NotImplementedError("of two tensors")
+    if isinstance(given.get("dim"), int):
+        given["dim"] = [given["dim"]]
     return _largest(builder, given["self"], _reduced(given["self"], node, given))
 
 

@@ -1,7 +1,9 @@
 """Which models the certificate covers, what it says of the others, and whole runs."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from small_networks import Residual, convolutional, dense, grid_around, seeded, task_for
@@ -26,7 +28,36 @@ def overwritten(images):
     return images
 
 
+def with_a_moving_constant(images):
+    edge, total = torch.tensor(0.5), 0
+    for _ in range(2):
+        total = total + (images - edge).relu()
+        edge += 0.4
+    return total
+
+
+def turned_in_place(images):
+    hidden = (2 * images - 1).transpose_(2, 3)
+    hidden[:, 0].relu_()
+    return hidden
+
+
+def spike(images):
+    """Zero but for one narrow range of a pixel, which no check by example would meet."""
+    return (1e-4 - abs(images[:, :1, :1, :1] - 0.7123)).clip(0)
+
+
+def in_another_thread(images):
+    with ThreadPoolExecutor(1) as elsewhere:
+        return images + elsewhere.submit(spike, images).result()
+
+
 COVERED = {
+    "one dimension": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(2, 4, 3, 2, 2, 2, groups=2)),
+    "global max": lambda: lambda x: x.flatten(2).max(2).values + x.max(-1)[0][..., 0],
+    "vector": lambda: lambda x: x @ torch.arange(6.0),
+    "a moving constant": lambda: with_a_moving_constant,
+    "turned in place": lambda: turned_in_place,
     "convolution": lambda: nn.Conv2d(2, 4, (3, 2), (2, 1), (2, 1), (1, 2), groups=2),
     "same padding": lambda: nn.Conv2d(2, 3, 3, padding="same", padding_mode="reflect"),
     "circular padding": lambda: nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular"),
@@ -83,8 +114,10 @@ def test_an_operator_is_reproduced_and_proved_through(name):
         (None, lambda logits: logits.softmax(1)[:, :3], "`softmax`"),
         (None, lambda logits: logits.softmax(1)[:, [0, 0, 1, 2]], "`softmax`"),
         (None, lambda logits: logits.view(-1, 2, 2).softmax(2).flatten(1), "`softmax`"),
-        (lambda x: x / 255 if x.max() > 2 else x, None, "control flow"),
+        (lambda x: x / 255 if x.max() > 2 else x, None, "branch on the image"),
         (lambda x: torch.from_numpy(x.detach().numpy() * 2), None, "outside torch"),
+        (lambda x: x + torch.from_numpy(spike(np.from_dlpack(x.detach()))), None, "outside torch"),
+        (in_another_thread, None, "out of sight"),
         (lambda x: x + 0.1 * torch.randn_like(x), None, "random"),
         (lambda x: x - x.mean(0), None, "rest of the batch"),
         (lambda x: x * 1e20, None, "above 1e"),
