@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import harness
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# With all the libraries loaded, a full collection takes about a second.
+gc.set_threshold(20_000, 10, 100)
 
 
 @pytest.fixture(scope="session", autouse=True)

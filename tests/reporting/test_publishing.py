@@ -37,7 +37,8 @@ def staged(folder, number, failed=False, trials=2, pixels=4):
             for eps in range(trials)
         ],
     }
-    tables = {name: pd.DataFrame({"number": [number]}) for name in ("summary", "samples")}
+    table = pd.DataFrame({"number": [number], "certified_accuracy": [0.0]})
+    tables = dict.fromkeys(("summary", "samples"), table)
     images = np.full((1, 1, 1, pixels), number, np.float32)
     run = harness.Results(record, tables, lambda name: images, folder)
     with staging(folder) as scratch:

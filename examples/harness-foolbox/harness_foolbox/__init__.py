@@ -27,6 +27,11 @@ def harness_defenses() -> dict[str, str]:
 
 
 @hookimpl
+def harness_detectors() -> dict[str, str]:
+    return {"greyness": "harness_foolbox.detectors:greyness"}
+
+
+@hookimpl
 def harness_threats() -> dict[str, str]:
     return {"frame": "harness_foolbox.threats:Frame"}
 

@@ -67,7 +67,10 @@ class Memory:
         block, whole, content = self._blocks.get(address(tensor)), tensor.detach(), node
         if tensor.numel() < _capacity(tensor):
             whole = tensor.as_strided((_capacity(tensor),), (1,), 0)
-            before = self._flat(block) if block else whole.clone()
+            # What was just written is no part of the constant.
+            before = (
+                self._flat(block) if block else whole.index_fill(0, _places(tensor).flatten(), 0)
+            )
             content = self.derive(aten.index_put.default, before, [_places(tensor)], node)
         self._blocks[address(tensor)] = _Block(whole, content)
         self.bind(tensor, node)

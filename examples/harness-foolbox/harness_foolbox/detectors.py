@@ -1,0 +1,8 @@
+"""A detector for the toy images, which are black and white."""
+
+from torch import Tensor, nn
+
+
+def greyness(images: Tensor, model: nn.Module) -> Tensor:
+    """How far the pixels are from black or white."""
+    return images.minimum(1 - images).mean((1, 2, 3))
