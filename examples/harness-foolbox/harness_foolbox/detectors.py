@@ -1,4 +1,4 @@
-"""A detector for the toy images, which are black and white."""
+"""A detector for the toy images, whose pixels are dark or bright."""
 
 from torch import Tensor, nn
 
