@@ -66,9 +66,8 @@ def outline(experiment: Experiment, models: Mapping[str, Classifier]) -> Outline
     for name in suite.certificates:
         with suite.blame("certificates", name):
             reasons |= _reasons_to_skip(experiment, models, targets, name)
-        for model, threat in product(models, threats):
-            if models[model].rejects and models[model].random:
-                reasons[model, threat, name] = NEVER_SURE
+    unsure = [name for name, model in models.items() if model.rejects and model.random]
+    reasons |= dict.fromkeys(product(unsure, threats, suite.certificates), NEVER_SURE)
     proofs = [
         Trial(*each, eps)
         for each, why in reasons.items()
