@@ -6,10 +6,11 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/harness run quickstart
 
-# Many tests start the command, so its code is compiled once. The slowest files come first by name.
+# Many tests start the command, so its code is compiled once. They also wait for it, which leaves
+# two cores room for a third worker. The slowest files come first by name.
 test: .venv/installed
 	$(BIN)/python -m compileall -q harness plugins
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,7 +21,9 @@ lint: .venv/installed
 lowest:
 	$(PYTHON) .ci/lowest
 
+# Unlike pip, it compiles on every core. Some libraries ship files for other versions of Python.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/|transformers/models/' .venv/lib || true
 	touch $@

@@ -76,7 +76,8 @@ def test_a_full_disk_then_damaged_files(project):
     # With every unit cached, it is the output that does not fit. The earlier one must stand.
     assert project.start(preexec_fn=small_disk).wait(timeout=400) == 3
     project.assert_undisturbed(harness.Results.open(project.folder / "out"))
-    files = sorted(project.cache.rglob("*.safetensors"))
+    # The largest are attacks. Some small ones, such as the set-up check, are no units.
+    files = sorted(project.stored, key=lambda file: -file.stat().st_size)
     files[0].write_bytes(files[0].read_bytes()[:-9])
     files[1].write_bytes(b"")
     content = files[2].read_bytes()

@@ -37,7 +37,7 @@ def staged(folder, number, failed=False, trials=2, pixels=4):
             for eps in range(trials)
         ],
     }
-    table = pd.DataFrame({"number": [number], "certified_accuracy": [0.0]})
+    table = pd.DataFrame({"certified_accuracy": [0.0], "number": [number]})
     tables = dict.fromkeys(("summary", "samples"), table)
     images = np.full((1, 1, 1, pixels), number, np.float32)
     run = harness.Results(record, tables, lambda name: images, folder)
@@ -66,7 +66,7 @@ def number_of(run):
 
 def numbers_in_view(folder):
     files = [folder / name for name in ("report.html", "summary.csv", "samples.csv")]
-    numbers = {int(each.read_text().split()[-1]) for each in files if each.exists()}
+    numbers = {int(each.read_text().split(",")[-1]) for each in files if each.exists()}
     return numbers | {np.load(each).mean() for each in folder.glob("stored/*.npy")}
 
 

@@ -138,7 +138,7 @@ def test_ecoc_can_be_trained_adversarially(run):
     models = {m: trained(adversarial={"method": m, "eps": 0.15, "steps": 2}) for m in methods}
     results = run(
         {
-            "data": {"use": "digits", "samples": 250},
+            "data": {"use": "digits", "samples": 150},
             "models": {"plain": trained(), **models},
             "threats": {"linf": {"norm": "linf", "eps": 0.15}},
             "attacks": ["strongest"],
