@@ -6,11 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/harness run quickstart
 
-# Many tests start the command, so its code is compiled once. They also wait for it, which leaves
-# two cores room for a third worker. The slowest files come first by name.
+# Many tests start the command, so its code is compiled once. The slowest files come first by name.
 test: .venv/installed
 	$(BIN)/python -m compileall -q harness plugins
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .

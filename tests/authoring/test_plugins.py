@@ -83,7 +83,7 @@ sys.path = [each for each in sys.path if each not in {[str(ROOT), str(ROOT / "pl
 sys.modules.update(dict.fromkeys({extras}))
 from harness.cli import app
 app(["new", "plugin", "from-the-wheel"], standalone_mode=False)
-app(["run", "quickstart", "--set", "data.samples=100"])
+app(["run", "quickstart", "--set", "data.samples=100", "--set", "threats.linf.eps=0.15"])
 """
     assert "report.html" in python("-c", program, cwd=tmp_path, path=site)
     results = harness.Results.open(tmp_path / "reports/quickstart")
