@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
-from harness.search import NORMS, Box, Region, Search, are_probabilities
+from harness.search import NORMS, Box, Region, Search
 from harness_attacks.adaptive.oracle import COMPARISON_DRAWS
 from harness_attacks.adaptive.scores import Scores
 from harness_attacks.draws import uniform
@@ -57,7 +57,7 @@ def search_by_scores(
         outputs = task.ask(images.repeat(draws, 1, 1, 1), rows.repeat(draws))
         return outputs.view(draws, len(rows), -1).mean(0)
 
-    scores = Scores(None, takes_log=are_probabilities(model.profile.clean_outputs))
+    scores = Scores.at_the_output(model)
     rows = torch.arange(len(task.images), device=task.images.device)
     search = random_search(task, ask, scores, rows, steps, area, SHORTEST_SCHEDULE, patience)
     return search.best, search.flat

@@ -37,6 +37,11 @@ class Scores:
         tap, scores = earliest_deciding(outputs_under)
         return cls(tap, are_probabilities(scores))
 
+    @classmethod
+    def at_the_output(cls, model: Classifier) -> "Scores":
+        """From outputs that are already known, so that it costs no query."""
+        return cls(None, are_probabilities(model.profile.clean_outputs))
+
     def __call__(self, outputs: Tensor) -> Tensor:
         scores = logits_of_probabilities(outputs) if self.takes_log else outputs
         return scores.clamp(-HUGE, HUGE)

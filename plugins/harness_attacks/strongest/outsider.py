@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from harness import Task
-from harness.search import are_probabilities
 from harness_attacks.adaptive.scores import Scores
 from harness_attacks.decision.attack import DECISION_NORMS, QUERIES, search_by_decisions
 from harness_attacks.decision.noise import Grid
@@ -50,12 +49,9 @@ def _drown_in_noise(task: Task, queries: int) -> bool:
     if not task.model.random or queries < 10 * NOISE_DRAWS:
         return False
     draws = [task.ask(task.images) for _ in range(NOISE_DRAWS)]
-    margins = torch.stack([_scores(task).margin(task.criterion, each) for each in draws])
+    scores = Scores.at_the_output(task.model)
+    margins = torch.stack([scores.margin(task.criterion, each) for each in draws])
     return bool((margins.std(0) / margins.mean(0).abs()).nanmedian() > STEP_GAIN)
-
-
-def _scores(task: Task) -> Scores:
-    return Scores(None, takes_log=are_probabilities(task.model.profile.clean_outputs))
 
 
 def _by_scores(task: Task, queries: int) -> tuple[Tensor, Tensor]:
@@ -65,7 +61,7 @@ def _by_scores(task: Task, queries: int) -> tuple[Tensor, Tensor]:
         return search_by_scores(task, queries, patience=patience)
     enough = SECANT_QUERIES * Grid(task.images.shape[1:]).cells
     enough = max(enough, FEWEST_DECISIONS)
-    scores = _scores(task)
+    scores = Scores.at_the_output(task.model)
     if queries < enough + FEWEST_DECISIONS:
         return secant_search(task, scores, queries)
     found = secant_search(task, scores, enough)[0]

@@ -11,10 +11,10 @@ from harness.search import (
     HUGE,
     Criterion,
     Steering,
-    are_probabilities,
     decide,
     logits_of_probabilities,
 )
+from harness_attacks.adaptive.scores import Scores
 
 PEAKS = 3
 # Points that are this near in every parameter lie on one peak.
@@ -29,10 +29,9 @@ class Landscape:
         reach = task.transformation.reach(task.eps, images)
         self._moving = reach.nonzero()[:, 0]
         self._reach, self.dimensions = reach[self._moving], len(self._moving)
-        known = task.model.profile.clean_outputs
-        self._takes_logarithm = are_probabilities(known)
+        self._takes_logarithm = Scores.at_the_output(task.model).takes_log
         # With an output for "reject", the margin lies 1 lower until the class is wrong.
-        self._boundary = -1 if known.shape[1] > task.model.classes else 0
+        self._boundary = -1 if task.model.rejects else 0
         # Of each image, the highest first.
         self.peaks = images.new_zeros(len(images), PEAKS, self.dimensions)
         self.heights = images.new_full((len(images), PEAKS), -math.inf)
