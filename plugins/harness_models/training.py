@@ -17,7 +17,7 @@ from harness_models.objectives import LOSSES, Adversarial, Loss
 class Training(Options):
     """AdamW under a one-cycle schedule. `shift`, `flip` and `noise` augment each image."""
 
-    epochs: PositiveInt = 5
+    epochs: PositiveInt | PositiveFloat = 5
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat = 0.005
     weight_decay: NonNegativeFloat = 0.01
@@ -30,7 +30,7 @@ class Training(Options):
     def gradients(self, data: Data) -> int:
         """How many images it takes a gradient of."""
         searching = self.adversarial.steps_taken if self.adversarial else 0
-        return self.epochs * len(data.train) * (1 + searching)
+        return math.ceil(self.epochs * len(data.train)) * (1 + searching)
 
 
 DEFAULT_TRAINING = Training()
@@ -54,21 +54,21 @@ def fit(
 ) -> None:
     """Trains `module` in place. `loss(outputs, labels)` replaces the one that `training` names.
 
-    An interrupted call goes on from its last epoch, and ends with the same weights.
+    An interrupted call goes on from its last checkpoint, and ends with the same weights.
     """
     split, loss = split.in_memory(), loss or LOSSES[training.loss]
     device = next(module.parameters()).device
     # A small set needs small batches to get enough steps.
     batches = math.ceil(len(split) / (training.batch_size or (128 if len(split) > 5000 else 32)))
-    steps = training.epochs * batches
+    steps = math.ceil(training.epochs * batches)
     _prefer_channels_last(module, split.take([0, 0]).to(device))
     weights = [each for each in module.parameters() if each.requires_grad]
     optimizer = torch.optim.AdamW(weights, weight_decay=training.weight_decay, fused=True)
     bfloat16 = has_fast_bfloat16(device) and math.prod(split.shape) >= 256
     checkpoint = Checkpoint(next(fitting.checkpoints), module, optimizer)
     module.train()
-    order: tuple[Tensor, ...] = ()
-    for step in fitting.progress.track(range(checkpoint.restore(), steps), "Training"):
+    first, order = checkpoint.restore()
+    for step in fitting.progress.track(range(first, steps), "Training"):
         if step % batches == 0:
             order = torch.randperm(len(split)).tensor_split(batches)
         rows = order[step % batches].numpy()
@@ -83,8 +83,8 @@ def fit(
         value.backward()
         optimizer.param_groups[0]["lr"] = training.learning_rate * _one_cycle((step + 0.5) / steps)
         optimizer.step()
-        if (step + 1) % batches == 0:
-            checkpoint.save(step + 1)
+        if (step + 1) % batches == 0 or checkpoint.is_due:
+            checkpoint.save(step + 1, order)
     module.eval()
 
 
