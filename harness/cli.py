@@ -75,10 +75,19 @@ def _exit_statuses(debug: bool) -> Iterator[None]:
         raise typer.Exit(3) from None
 
 
+@contextmanager
+def _busy(title: str) -> Iterator[None]:
+    from harness.components.progress import doing, showing_progress
+
+    with showing_progress(), doing(title):
+        yield
+
+
 def _import_the_runner() -> None:
     """Keeps the garbage collector off torch's many lasting objects, now and at exit."""
     gc.disable()
-    importlib.import_module("harness.runner")
+    with _busy("Starting torch"):
+        importlib.import_module("harness.runner")
     gc.freeze()
     gc.enable()
 
@@ -161,9 +170,10 @@ def report(
     debug: Debug = False,
 ) -> None:
     """Write a run's reports again from its stored results."""
-    with _exit_statuses(debug):
-        for path in harness.report(folder):
-            _echo(f"Report: {path.resolve()}")
+    with _exit_statuses(debug), _busy("Writing the reports"):
+        paths = harness.report(folder)
+    for path in paths:
+        _echo(f"Report: {path.resolve()}")
 
 
 @app.command()
@@ -173,7 +183,7 @@ def diff(
     debug: Debug = False,
 ) -> None:
     """Compare two runs image by image. Exits 1 on a significant drop, attacked or proved."""
-    with _exit_statuses(debug):
+    with _exit_statuses(debug), _busy("Comparing the runs"):
         difference = harness.diff(before, after)
     _echo(difference.text)
     raise typer.Exit(difference.exit_status)

@@ -5,14 +5,14 @@ import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from harness.components.extras import require
-from harness.components.progress import Progress
+from harness.components.progress import Progress, doing, showing_progress
 from harness.components.registry import Registry
 from harness.execution.allocator import reusing_freed_memory
 from harness.execution.dispatch import execute
@@ -21,9 +21,12 @@ from harness.execution.guest import as_a_guest
 from harness.execution.ledger import Ledger
 from harness.models.devices import choose_device, repeatable_float32
 from harness.planning.experiment import Experiment, open_experiment
+from harness.planning.families import require_distinct_seeds
+from harness.planning.keyed_models import KeyedModel
 from harness.planning.outline import outline
 from harness.planning.plan import Plan, make_plan
 from harness.planning.setups import check_setups
+from harness.planning.shelf import Shelf, without_checkpoints
 from harness.planning.units import RunContext, core_digest
 from harness.records.errors import InputError
 from harness.reporting.assembly import assemble
@@ -52,17 +55,21 @@ def check(
     overrides: Overrides = (),
     device: str = "auto",
     scheduler: str | None = None,
+    progress: bool = True,
     plugins: Iterable[object] = (),
 ) -> Forecast:
     """Raises an `InputError` that lists every problem, or says what a run would do."""
     store = Store(cache_folder())
-    with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
+    with showing_progress(progress), doing("Checking the suite"), ExitStack() as resources:
+        resources.enter_context(repeatable_float32(chosen := choose_device(device)))
         loaded = load_suite(SuiteFile(suite, overrides), Registry(plugins))
-        experiment = _checked(loaded, chosen, store)
+        experiment, shelf = _checked(loaded, chosen, store, resources)
         subjects = experiment.subjects.items()
         untrained = [name for name, each in subjects if not each.recall_weights(store)]
         cluster = _cluster(loaded, 1, scheduler, device, resources)
-        return forecast(_plan(experiment, store, cluster, resources), untrained)
+        plan = _plan(experiment, shelf, store, cluster, resources)
+        with doing("Estimating the time"):
+            return forecast(plan, untrained)
 
 
 @as_a_guest()
@@ -85,25 +92,29 @@ def run(
     keeps trained models. Attacks go to `workers` local processes, or to a Dask `scheduler`.
     Bad input raises `InputError`; a failed unit shows in the results.
     """
-    loaded = load_suite(SuiteFile(suite, overrides), Registry(plugins))
-    loaded.file.stop_on_problems()
-    folder = Path(out) if out else Path("reports", re.sub(r"[^\w.-]+|^\.+", "-", loaded.name))
-    require_writable(folder)
-    folder = folder.absolute()  # A model's code may change the working folder.
-    if workers < 1 or (workers > 1 and scheduler):
-        raise InputError("expected either a number of workers from 1, or a scheduler")
-    store, shown = Store(cache_folder()), Progress(progress)
-    with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
-        resources.enter_context(reusing_freed_memory())
-        experiment = _checked(loaded, chosen, store)
-        cluster = _cluster(loaded, workers, scheduler, device, resources)
-        for name, subject in experiment.subjects.items():
-            subject.train(store, shown.about(name))
-        plan = _plan(experiment, store, cluster, resources)
-        units, ledger = plan.units(), Ledger(plan.context)
-        ledger.recall(() if fresh else units)
-        execute(units, ledger, shown, loaded.header.time_limit, cluster)
-    return _write(assemble(plan, ledger, folder), loaded)
+    with showing_progress(progress), doing("Checking the suite"):
+        loaded = load_suite(SuiteFile(suite, overrides), Registry(plugins))
+        loaded.file.stop_on_problems()
+        folder = Path(out or Path("reports", re.sub(r"[^\w.-]+|^\.+", "-", loaded.name)))
+        require_writable(folder)
+        folder = folder.absolute()  # A model's code may change the working folder.
+        if workers < 1 or (workers > 1 and scheduler):
+            raise InputError("expected either a number of workers from 1, or a scheduler")
+        store, shown = Store(cache_folder()), Progress(progress)
+        with repeatable_float32(chosen := choose_device(device)), ExitStack() as resources:
+            resources.enter_context(reusing_freed_memory())
+            experiment, shelf = _checked(loaded, chosen, store, resources)
+            cluster = _cluster(loaded, workers, scheduler, device, resources)
+            for name, subject in experiment.subjects.items():
+                with doing(f"Getting the weights of {name}"):
+                    subject.train(store, shown.about(name))
+            with doing("Planning"):
+                plan = _plan(experiment, shelf, store, cluster, resources)
+                units, ledger = plan.units(), Ledger(plan.context)
+                ledger.recall(() if fresh else units)
+            execute(units, ledger, shown, loaded.header.time_limit, cluster)
+        with doing("Writing the tables and reports"):
+            return _write(assemble(plan, ledger, folder), loaded)
 
 
 def evaluate(
@@ -119,8 +130,9 @@ def evaluate(
     attacks: Sequence[str] | Mapping[str, Any] | None = None,
     certificates: Sequence[str] | Mapping[str, Any] | None = None,
     normalize: Mapping[str, Any] | None = None,
-    weights: str | Path | None = None,
+    weights: str | Path | Sequence[str | Path] | None = None,
     weights_key: str | None = None,
+    seeds: int | Sequence[int] | None = None,
     scale: float | None = None,
     channel_order: str = "rgb",
     size: int | tuple[int, int] | None = None,
@@ -153,6 +165,7 @@ def evaluate(
         "normalize": normalize,
         "weights": weights,
         "weights_key": weights_key,
+        "seeds": seeds,
         "scale": scale,
         "channel_order": channel_order,
         "size": size,
@@ -185,7 +198,10 @@ def evaluate(
     )
 
 
-def _checked(suite: Suite, device: torch.device, store: Store) -> Experiment:
+def _checked(
+    suite: Suite, device: torch.device, store: Store, resources: ExitStack
+) -> tuple[Experiment, Shelf]:
+    """The experiment leaves its checkpoints to the shelf."""
     # Our own code counts by its files, so those are read before anyone can edit them.
     core_digest()
     blocks = suite.attacks, suite.certificates, suite.analyses
@@ -193,11 +209,13 @@ def _checked(suite: Suite, device: torch.device, store: Store) -> Experiment:
     if experiment := open_experiment(suite, device):
         with ExitStack() as restore:
             outline(experiment, experiment.classifiers(restore, calibrated=False))
+        require_distinct_seeds(suite, experiment.subjects)
     suite.file.stop_on_problems()
     assert experiment is not None
     check_setups(experiment, store)
     suite.file.stop_on_problems()
-    return experiment
+    shelf = resources.enter_context(closing(Shelf(experiment, store)))
+    return without_checkpoints(experiment), shelf
 
 
 def _cluster(
@@ -212,14 +230,28 @@ def _cluster(
 
 
 def _plan(
-    experiment: Experiment, store: Store, cluster: "Cluster | None", restore: ExitStack
+    experiment: Experiment,
+    shelf: Shelf,
+    store: Store,
+    cluster: "Cluster | None",
+    restore: ExitStack,
 ) -> Plan:
-    models = experiment.keyed_models(store, restore)
+    suite = experiment.suite
+    require_distinct_seeds(suite, experiment.subjects)
+    found = shelf.keyed_models() | {
+        name: KeyedModel.of(name, each, store)
+        for name, each in experiment.assemblies(restore, calibrated=True).items()
+    }
+    suite.file.stop_on_problems()
+    models = {name: found[name] for name in suite.models}
+    with shelf.stand_ins(models) as classifiers:
+        work = outline(experiment, classifiers)
+    suite.file.stop_on_problems()
     on_workers = cluster.take_on(models.values()) if cluster else {}
     context = RunContext(
         experiment.data, experiment.suite.seed, experiment.device, store, on_workers
     )
-    plan = make_plan(experiment, models, context)
+    plan = make_plan(experiment, models, work, context)
     for notice in plan.notices():
         logging.getLogger("harness").warning(notice.message)
     return plan

@@ -14,6 +14,7 @@ from harness.models.setup import Setup
 from harness.records.errors import InputError, unknown
 from harness.suite.entries import Layers
 from harness.suite.expectations import Expectation
+from harness.suite.families import takes_checkpoints
 from harness.suite.metrics import Metric, MetricGate
 from harness.suite.resolved import Header
 from harness.threats.norms import NORMS
@@ -93,7 +94,9 @@ def suite_schema(registry: Registry) -> Schema:
 
     grid = {"type": ["object", "array"]}
     layers = schemas[Layers]["properties"] | {"defenses": {"items": entry("defenses")}}
-    layers |= schemas[Setup]["properties"]
+    layers |= schemas[Setup]["properties"] | {"seeds": {"type": ["integer", "array", "string"]}}
+    for builder in filter(takes_checkpoints, targets["models"].values()):
+        schemas[builder]["properties"]["weights"] = {"type": ["string", "array", "null"]}
     for kind_of_threat in targets["threats"].values():
         schemas[kind_of_threat]["properties"]["eps"] = {
             "type": ["number", "string", "array", "object"]

@@ -1,19 +1,133 @@
-"""Progress with time left: a bar in a terminal, and a line now and then in a log."""
+"""What a run is doing, always in motion: live in a terminal, and a line now and then in a log."""
 
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TypeVar
 
-import rich.progress
-from rich.console import Console
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.text import Text
 
 from harness.components.streams import accepting_any_text
 
 Item = TypeVar("Item")
-SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_LINES = 3.0
+
+
+@dataclass(eq=False)
+class Activity:
+    """`state` is asked from another thread, for a few words on how far it has come."""
+
+    title: str
+    total: int = 0
+    state: Callable[[], str] = str
+    done: int = 0
+    _start: float = field(default_factory=time.monotonic)
+    _seconds_per_item: float = 0
+
+    def advance(self) -> None:
+        self.done += 1
+        self._seconds_per_item = (time.monotonic() - self._start) / self.done
+
+    def __str__(self) -> str:
+        elapsed = time.monotonic() - self._start
+        if self.total and self.done == self.total:
+            return f"{self.title}: {self.done}/{self.total}, done"
+        parts = [f"{self.done}/{self.total}" * bool(self.total), self.state()]
+        parts.append(f"{_clock(elapsed)} so far")
+        if (left := self._seconds_per_item * self.total - elapsed) > 0:
+            parts.append(f"about {_clock(left)} left")
+        return f"{self.title}: {', '.join(filter(None, parts))}"
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))
+
+
+class _Display:
+    """It has a thread of its own, so that it moves while the run's is in a long call."""
+
+    def __init__(self) -> None:
+        self.activities: list[Activity] = []
+        # By its file, since a library may redirect `sys.stderr` while it runs.
+        self._console = Console(
+            file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+        self._spinner = Spinner("line")
+
+    def say(self, line: object) -> None:
+        self._console.print(str(line))
+
+    @contextmanager
+    def moving(self) -> Iterator[None]:
+        if self._console.is_interactive:
+            with Live(
+                console=self._console,
+                get_renderable=self._picture,
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            ):
+                yield
+            return
+        over = threading.Event()
+        (ticker := threading.Thread(target=self._log, args=[over], daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            ticker.join()
+
+    def _shown(self) -> list[Activity]:
+        """The innermost one, and those around it that count."""
+        every = self.activities.copy()
+        return [each for each in every if each.total or each is every[-1]]
+
+    def _picture(self) -> Group:
+        parts: list[Spinner | Text | ProgressBar] = []
+        for each in self._shown():
+            self._spinner.text = Text(str(each))
+            parts += [Text(str(each)), ProgressBar(each.total, each.done, 40)] * bool(each.total)
+            parts += [Text("\n") if each.total else self._spinner]
+        return Group(*parts)
+
+    def _log(self, over: threading.Event) -> None:
+        with suppress(OSError, ValueError):  # Whoever read the log has gone.
+            while not over.wait(SECONDS_BETWEEN_LINES):
+                if shown := self._shown():
+                    print("; ".join(map(str, shown)), file=self._console.file, flush=True)
+
+
+_display: ContextVar[_Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def showing_progress(shown: bool = True) -> Iterator[None]:
+    """Meanwhile each activity shows on standard error."""
+    with ExitStack() as undo:
+        if shown and not _display.get():
+            undo.enter_context(accepting_any_text(sys.stderr))
+            undo.callback(_display.reset, _display.set(display := _Display()))
+            undo.enter_context(display.moving())
+        yield
+
+
+@contextmanager
+def doing(title: str, total: int = 0, state: Callable[[], str] = str) -> Iterator[Activity]:
+    """An activity that is over in a moment leaves no trace."""
+    activities = display.activities if (display := _display.get()) else []
+    activities.append(activity := Activity(title, total, state))
+    try:
+        yield activity
+    finally:
+        activities.remove(activity)
 
 
 @dataclass(frozen=True)
@@ -26,42 +140,10 @@ class Progress:
 
     def track(self, items: Sequence[Item], activity: str) -> Iterator[Item]:
         """Yields the items, showing how many are done and about how long the rest will take."""
-        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         title = f"{activity} {self.subject}".strip()
-        if not (self.shown and items):
-            yield from items
-            return
-        with accepting_any_text(sys.stderr):
-            yield from (_with_bar if console.is_terminal else _with_lines)(items, title, console)
-
-
-def _with_bar(items: Sequence[Item], title: str, console: Console) -> Iterator[Item]:
-    columns = (
-        rich.progress.TextColumn("{task.description}", markup=False),
-        rich.progress.BarColumn(),
-        rich.progress.MofNCompleteColumn(),
-        rich.progress.TimeElapsedColumn(),
-        rich.progress.TextColumn("{task.fields[left]}"),
-    )
-    with rich.progress.Progress(*columns, console=console, refresh_per_second=2) as bar:
-        task = bar.add_task(title, total=len(items), left="")
-        start = time.monotonic()
-        for done, item in enumerate(items, 1):
-            yield item
-            bar.update(task, completed=done, left=_time_left(start, done, len(items)))
-
-
-def _with_lines(items: Sequence[Item], title: str, console: Console) -> Iterator[Item]:
-    start, last_line = time.monotonic(), -float("inf")
-    for done, item in enumerate(items, 1):
-        yield item
-        if time.monotonic() - last_line > SECONDS_BETWEEN_LINES or done == len(items):
-            last_line = time.monotonic()
-            console.print(f"{title}: {done}/{len(items)}, {_time_left(start, done, len(items))}")
-
-
-def _time_left(start: float, done: int, total: int) -> str:
-    if done == total:
-        return "done"
-    seconds = (time.monotonic() - start) * (total - done) / done
-    return f"about {timedelta(seconds=round(seconds))} left"
+        with showing_progress(self.shown), doing(title, len(items)) as counted:
+            for item in items:
+                yield item
+                counted.advance()
+            if items and self.shown and (display := _display.get()):
+                display.say(counted)

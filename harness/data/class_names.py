@@ -1,5 +1,6 @@
 """Matches lists of class names. A name may hold several aliases, with commas between them."""
 
+import re
 from collections import defaultdict
 
 from harness.records.errors import InputError, unknown
@@ -10,6 +11,11 @@ Names = tuple[str, ...]
 def aliases(name: str) -> set[str]:
     plain = (each.strip().casefold().replace("_", " ") for each in (name, *name.split(",")))
     return {str(int(each)) if each.isdecimal() else each for each in plain}
+
+
+def natural_order(name: str) -> list[int | str]:
+    """A key by which `epoch-9` comes before `epoch-10`."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def are_numbers(names: Names) -> bool:

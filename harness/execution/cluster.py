@@ -20,9 +20,10 @@ from harness.components.local_code import local_sources
 from harness.execution import worker
 from harness.execution.backlog import JOB_PREFIX, Backlog
 from harness.execution.connection import local_client, remote_client
+from harness.execution.failures import failure_to_load
 from harness.execution.identity import Identity
 from harness.execution.packing import packed, send_local_code_by_value
-from harness.planning.experiment import KeyedModel
+from harness.planning.keyed_models import KeyedModel
 from harness.planning.units import AttackUnit, Inputs, Unit
 from harness.records.errors import InputError, describe
 from harness.records.outcomes import Failure, Outcome
@@ -55,7 +56,8 @@ class Cluster:
         self._main = Identity.of_this_process("")  # The workers' device need not be ours.
         workers_own = self._identify_workers() if scheduler else worker.identify(device)
         self._label = workers_own.label(self._main)
-        self._models: dict[KeyedModel, bytes] = {}
+        # A checkpoint has none here: it goes with each of its jobs.
+        self._models: dict[KeyedModel, bytes | None] = {}
 
     def take_on(self, models: Iterable[KeyedModel]) -> dict[KeyedModel, str]:
         """The models that can be sent, each with the device and libraries that will attack it."""
@@ -65,9 +67,16 @@ class Cluster:
             )
             return {}
         send_local_code_by_value()
+        sendable: set[object] = set()
         for model in models:
             try:
-                self._models[model] = packed(model.classifier)
+                if not model.checkpoint:
+                    self._models[model] = packed(model.classifier)
+                    continue
+                if (kind := model.curve or model) not in sendable:
+                    packed(model.classifier)
+                self._models[model] = None
+                sendable.add(kind)
             except Exception as error:
                 reason = describe(error).partition("\n")[0]
                 logger.warning("'%s' cannot be sent, and is attacked here: %s", model.name, reason)
@@ -118,7 +127,8 @@ class Cluster:
         return threads
 
     def _send_supplies(self, jobs: list[AttackJob]) -> None:
-        pickled = {job[0].model.fingerprint: self._models[job[0].model] for job in jobs}
+        models = (job[0].model for job in jobs)
+        pickled = {each.fingerprint: sent for each in models if (sent := self._models[each])}
         if any(job[0].traits.reads_data for job in jobs):
             pickled[DATA] = packed(jobs[0][0].context.data.in_memory())
         threads = max(1, torch.get_num_threads() // self._workers) if self._is_local else None
@@ -161,11 +171,14 @@ class Cluster:
                 yield job, future
 
     def _submit(self, job: AttackJob, inputs: Inputs) -> Any:
+        model = job[0].model
+        if failure := failure_to_load(model):
+            return self._client.submit(list, [failure] * len(job), pure=False)
         order = worker.Order(
             pickled_attempt=packed(replace(job[0].attempt(inputs), data=None)),
             budgets=[unit.eps for unit in job],
             keeps_images=[unit.keeps_images for unit in job],
-            model=job[0].model.fingerprint,
+            model=packed(model.classifier) if model.checkpoint else model.fingerprint,
             data=DATA if job[0].traits.reads_data else None,
             main=self._main,
             label=self._label,

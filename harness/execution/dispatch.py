@@ -1,19 +1,21 @@
 """Runs the units that the store lacks. A unit that fails is noted, and the others go on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from itertools import groupby
 from typing import Any
 
-from harness.components.progress import Progress
-from harness.execution.failures import results_of
+from harness.components.progress import Progress, doing
+from harness.execution.failures import failure_to_load, results_of
 from harness.execution.ledger import Ledger
+from harness.models.classifier import Cost
 from harness.planning.units import Unit
 from harness.records.outcomes import Failure, Outcome
 
 # Units that are computed together: the budgets of one search, or else a single unit.
 Job = list[Unit]
-Ended = Iterator[tuple[Unit, Outcome | Failure]]
-Workers = Callable[[list[Any], Ledger], Ended]
+Ended = Generator[tuple[Unit, Outcome | Failure], None, None]
+Workers = Callable[[list[Any], Ledger], Iterator[tuple[Unit, Outcome | Failure]]]
 
 
 def execute(
@@ -30,18 +32,24 @@ def execute(
         results = _spread(jobs, ledger, time_limit, workers)
     else:
         results = _here(jobs, ledger, time_limit)
-    for _ in progress.track(missing, "Evaluating"):
-        ledger.enter(*next(results))
+    with closing(results):
+        for _ in progress.track(missing, "Evaluating"):
+            ledger.enter(*next(results))
 
 
 def _here(jobs: list[Job], ledger: Ledger, time_limit: float) -> Ended:
     for job in jobs:
-        if failure := ledger.failure_among(job[0].needs):
+        if failure := ledger.failure_among(job[0].needs) or failure_to_load(job[0].model):
             yield from ((unit, failure) for unit in job)
-        else:
-            yield from zip(
-                job, results_of(job[0].outcomes(job, ledger), len(job), time_limit), strict=True
-            )
+            continue
+        with doing(job[0].title, state=_passes_from_now(job[0].model.classifier.cost)):
+            results = results_of(job[0].outcomes(job, ledger), len(job), time_limit)
+            yield from zip(job, results, strict=True)
+
+
+def _passes_from_now(cost: Cost) -> Callable[[], str]:
+    cost.forward = cost.backward = 0
+    return lambda: f"{cost.forward:,} passes"
 
 
 def _spread(jobs: list[Job], ledger: Ledger, time_limit: float, workers: Workers) -> Ended:

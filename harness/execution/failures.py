@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator
 
 from harness.execution.deadline import OutOfTime, deadline
-from harness.records.errors import OutsideBudget, Rejected, describe
+from harness.planning.keyed_models import KeyedModel
+from harness.records.errors import InputError, OutsideBudget, Rejected, describe
 from harness.records.outcomes import Failure, Outcome, Record
 from harness.storage.reads import Reads, noting_reads
 
@@ -30,6 +31,15 @@ def results_of(
             logger.debug("A unit failed", exc_info=True)
             result = failure = _failure(error, time_limit)
         yield result
+
+
+def failure_to_load(model: KeyedModel) -> Failure | None:
+    """A checkpoint may have changed or gone since the run was planned."""
+    try:
+        model.load()
+    except InputError as error:
+        return Failure(str(error))
+    return None
 
 
 def _failure(error: BaseException, time_limit: float) -> Failure:

@@ -10,7 +10,7 @@ from functools import cache
 
 from harness.execution.ledger import Ledger
 from harness.models.devices import wait_for
-from harness.planning.experiment import KeyedModel
+from harness.planning.keyed_models import KeyedModel
 from harness.planning.outline import Pairing
 from harness.planning.plan import Plan
 from harness.planning.units import AttackUnit, Unit

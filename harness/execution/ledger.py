@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from harness.data.sampling import Chunk
-from harness.planning.experiment import KeyedModel
+from harness.planning.keyed_models import KeyedModel
 from harness.planning.units import RunContext, Unit
 from harness.records.outcomes import Arrays, Failure, Outcome, Record
 from harness.storage.reads import Reads, are_current, of_files, state_of, without_code

@@ -57,10 +57,13 @@ class Supplies(WorkerPlugin):
         """Not in `setup`, where starting a GPU would hold up the worker's heartbeat."""
         return own_device(self._device_name, self._worker_name)
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str | bytes) -> Any:
+        """What comes pickled in place of a key is not kept."""
+        if isinstance(key, bytes):
+            item = pickle.loads(key)
+            return _moved(item, self.device) if isinstance(item, Classifier) else item
         if key not in self._opened:
-            item = pickle.loads(self._pickled[key])
-            self._opened[key] = _moved(item, self.device) if isinstance(item, Classifier) else item
+            self._opened[key] = self[self._pickled[key]]
         return self._opened[key]
 
 
@@ -86,7 +89,7 @@ class Order:
     pickled_attempt: bytes
     budgets: list[float]
     keeps_images: list[bool]
-    model: str
+    model: str | bytes
     data: str | None
     main: Identity
     label: str

@@ -25,6 +25,8 @@ class BuiltModel:
     setup: Setup
     model: Model
     data: Data
+    # Of its first weights, its training and its defenses.
+    seed: int
     # The place of the output that means "reject", from the end if it is -1.
     reject_output: int | None = None
 
@@ -49,7 +51,7 @@ class BuiltModel:
                 raise InputError("training gives it the data's order", option="class_names")
         if setup.channel_order == "bgr" and data.shape[0] != 3:
             raise InputError(f"the images have {data.shape[0]} channel(s)", option="channel_order")
-        return cls(builder, setup, model, data, reject_output)
+        return cls(builder, setup, model, data, seed, reject_output)
 
     @property
     def class_names(self) -> Names | None:

@@ -1,6 +1,5 @@
 """The other ways to pair labels with a model's outputs, each as the suite's lines would give it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.class_names import Names
+from harness.data.class_names import Names, natural_order
 from harness.data.sources import Sources, keep_classes
 from harness.data.splits import Split
 from harness.models.class_order import names_from_models, output_order
@@ -63,7 +62,7 @@ class Labelling:
             numbers = tuple(str(first + shift + label) for label in range(len(names)))
             listed = numbers if names == tuple(str(int(n) - shift) for n in numbers) else names
             by_number = dict(zip(listed, numbers, strict=True)).__getitem__
-            keys = (str, str.casefold, _natural, by_number)
+            keys = (str, str.casefold, natural_order, by_number)
             orders = dict.fromkeys(tuple(sorted(listed, key=key)) for key in keys)
             for order in orders:
                 pairs = [(None, order), (order, None), (listed, order), (order, listed)]
@@ -95,7 +94,3 @@ class Labelling:
         order = np.full(classes, -1)
         order[self.test.labels] = by_row[self.test.rows]
         return order
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

@@ -48,15 +48,14 @@ class Subject:
     It holds the weights, which training changes, and what passes over `examples` have shown.
     """
 
-    def __init__(
-        self, built: BuiltModel, examples: Tensor, seed: int, device: torch.device
-    ) -> None:
+    def __init__(self, built: BuiltModel, examples: Tensor, device: torch.device) -> None:
         self.built, self.model, self.adapter = (
             built,
             built.model,
             built.adapter_for(tuple(examples.shape[1:])),
         )
-        self._data, self.examples, self.seed, self._device = built.data, examples, seed, device
+        self._data, self.examples, self.seed = built.data, examples, built.seed
+        self._device = device
         self.module = self.adapter.around(self.model.network)
         # It is keyed before any pass can change it. Of the data, only the training images count.
         training = {id(self._data): self._data.train} if self.model.fit else {}
@@ -68,6 +67,11 @@ class Subject:
     def _training_key(self) -> str:
         machine = kind_of(self._device), library_digest("torch")
         return digest(self._as_built.digest, self._data.train, self.seed, *machine)
+
+    @property
+    def weights_digest(self) -> str | None:
+        """None while it is still to be trained."""
+        return self._trained if self.model.fit else self._as_built.digest
 
     def recall_weights(self, store: Store) -> bool:
         """Loads the trained weights if the store has them. Says whether the model is ready."""

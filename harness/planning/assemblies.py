@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from harness.components.configured import Configured
+from harness.components.progress import doing
 from harness.data.splits import Data
 from harness.models.classifier import Classifier
 from harness.models.guarding import guarded
@@ -66,26 +67,37 @@ def assemblies(
     """Those without a problem. Before the `data` is settled, they lack a detector or threshold."""
     found = {}
     for name in suite.models:
-        *_, root = lineage = _lineage(suite, name)
-        defenses = tuple(step for each in lineage for step in suite.models[each].layers.defenses)
-        if not (subject := subjects.get(root)):
-            continue
-        with suite.blame("models", name):
-            reject, stack = _reject_of(suite, name), subject.stack(defenses)
-            place, guard = subject.reject_place, None
-            record = {"class": place} if reject else None
-            if reject and place is None and data:
-                held_out = None
-                if share := reject.false_alarms:
-                    held_out = HeldOut.of(data, suite.seed, share, stack.profile.multiplications)
-                guard, record = guarded(subject, stack, reject, held_out if calibrated else None)
-            order = _with_reject_last(orders.get(root), place, stack.profile.classes)
-            last_rejects = bool(reject) and place is not None
-            model = subject.classifier(
-                defenses, restore, order, last_rejects=last_rejects, guarded=guard
-            )
-            found[name] = Assembly(model, defenses, guard or stack, record)
+        if subject := subjects.get(root := root_of(suite, name)):
+            with suite.blame("models", name):
+                order = orders.get(root)
+                found[name] = assembled(suite, name, subject, order, data, restore, calibrated)
     return found
+
+
+def assembled(
+    suite: Suite,
+    name: str,
+    subject: Subject,
+    order: Order,
+    data: Data | None,
+    restore: ExitStack,
+    calibrated: bool,
+) -> Assembly:
+    layers = (suite.models[each].layers for each in _lineage(suite, name))
+    defenses = tuple(step for each in layers for step in each.defenses)
+    with doing(f"Trying {name}"):
+        reject, stack = _reject_of(suite, name), subject.stack(defenses)
+        place, guard = subject.reject_place, None
+        record = {"class": place} if reject else None
+        if reject and place is None and data:
+            held_out = None
+            if share := reject.false_alarms:
+                held_out = HeldOut.of(data, suite.seed, share, stack.profile.multiplications)
+            guard, record = guarded(subject, stack, reject, held_out if calibrated else None)
+    order = _with_reject_last(order, place, stack.profile.classes)
+    last_rejects = bool(reject) and place is not None
+    model = subject.classifier(defenses, restore, order, last_rejects=last_rejects, guarded=guard)
+    return Assembly(model, defenses, guard or stack, record)
 
 
 def _with_reject_last(order: Order, place: int | None, width: int) -> Order:

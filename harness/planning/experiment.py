@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from harness.components.configured import Configured
+from harness.components.progress import doing
 from harness.data.class_names import Names, positions
 from harness.data.resizing import Resize
 from harness.data.sampling import Sample
@@ -19,40 +18,24 @@ from harness.data.splits import Data, Split
 from harness.models.building import BuiltModel
 from harness.models.class_order import names_from_models, output_order
 from harness.models.classifier import Classifier
-from harness.models.keys import model_key
 from harness.models.setup_check import require_fitting_head
 from harness.models.subject import Subject
-from harness.planning.assemblies import Assembly, assemblies, reject_output, root_of
+from harness.planning.assemblies import Assembly, assemblies, root_of
+from harness.planning.families import built_model, left_on_disk, representatives, require_apart
 from harness.records.errors import InputError
 from harness.records.findings import Finding
-from harness.storage.contents import Contents
-from harness.storage.store import Store
 from harness.suite.resolved import Suite
 
 # The images on which a model is first tried are this many, spread over the test images.
 EXAMPLES = 16
 
 
-@dataclass(frozen=True, eq=False)
-class KeyedModel:
-    """A model as the suite names it, ready for attacks."""
-
-    name: str
-    classifier: Classifier
-    defenses: tuple[Configured, ...]
-    contents: Contents
-    precision: str
-    # Its rule for rejecting, with the threshold that holds.
-    reject: dict[str, Any] | None = None
-
-    @property
-    def fingerprint(self) -> str:
-        return self.contents.digest
-
-
 @dataclass(frozen=True)
 class Experiment:
-    """`subjects` are the entries with a builder. Any that had a problem is left out."""
+    """`subjects` are the entries with a builder. Any that had a problem is left out.
+
+    Of a curve's checkpoints they hold only those in `representatives`.
+    """
 
     suite: Suite
     device: torch.device
@@ -71,26 +54,19 @@ class Experiment:
         first, count = self.suite.selection.first_label, max(self.class_counts.values())
         return names + [str(label + first) for label in range(len(names), count)]
 
-    def classifiers(self, restore: ExitStack, *, calibrated: bool = True) -> dict[str, Classifier]:
-        """The models as they are now: before training, untrained.
+    def assemblies(self, restore: ExitStack, *, calibrated: bool) -> dict[str, Assembly]:
+        """The subjects' models as they are now: before training, untrained.
 
         Unless `calibrated`, `false_alarms` is only checked, which saves the passes for it.
         """
-        found = self._assemblies(restore, calibrated)
-        return {name: each.classifier for name, each in found.items()}
-
-    def _assemblies(self, restore: ExitStack, calibrated: bool) -> dict[str, Assembly]:
         orders, data = self.class_orders, self.data
         return assemblies(self.suite, self.subjects, orders, data, restore, calibrated=calibrated)
 
-    def keyed_models(self, store: Store, restore: ExitStack) -> dict[str, KeyedModel]:
-        found = {}
-        for name, (model, defenses, stack, reject) in self._assemblies(restore, True).items():
-            precision = "float32" if stack.dtype else "its own"
-            contents = model_key(stack, model.profile, store)
-            found[name] = KeyedModel(name, model, defenses, contents, precision, reject)
-        self.suite.file.stop_on_problems()
-        return found
+    def classifiers(self, restore: ExitStack, *, calibrated: bool = True) -> dict[str, Classifier]:
+        """To check the suite with. One checkpoint stands in for the rest of its curve."""
+        found = self.assemblies(restore, calibrated=calibrated)
+        stand_ins = {name: name for name in self.suite.models} | representatives(self.suite)
+        return {name: found[each].classifier for name, each in stand_ins.items() if each in found}
 
     def notices(self) -> Iterator[Finding]:
         for notice in self.sources.notices:
@@ -121,8 +97,9 @@ def open_experiment(suite: Suite, device: torch.device) -> Experiment | None:
     everything = None
     with suite.file.blame("data"):
         if suite.source:
-            sources = Sources(suite.source, suite.selection)
-            return _opened(suite, device, sources, everything := sources.data())
+            with doing("Opening the data"):
+                sources = Sources(suite.source, suite.selection)
+                return _opened(suite, device, sources, everything := sources.data())
     if everything is None:
         _check_weights_without_data(suite)
     return None
@@ -138,7 +115,9 @@ def _opened(
         data, built = _built_on(everything := sources.data(names, size), suite, built)
     # Not taken from the sample, so that a model's key does not depend on `samples`.
     examples = data.test.take(slice(None, None, 1 + len(data.test) // EXAMPLES))
-    subjects = {name: Subject(each, examples, suite.seed, device) for name, each in built.items()}
+    require_apart(suite, built)
+    with doing("Reading what the models hold"):
+        subjects = {name: Subject(each, examples, device) for name, each in built.items()}
     if not (counts := _class_counts(suite, subjects, data, examples[:1].to(device))):
         return None
     subjects = {name: each for name, each in subjects.items() if name in counts}
@@ -167,10 +146,11 @@ def _opened(
 def _check_weights_without_data(suite: Suite) -> None:
     """So that one pass lists the models' own problems too."""
     stand_in = Data(Split(np.zeros((1, 3, 32, 32), np.uint8), [1]))
+    later = left_on_disk(suite)
     for name, entry in suite.models.items():
         with suite.blame("models", name):
             try:
-                if entry.builder and "factory" in dict(entry.builder.options):
+                if entry.builder and name not in later and "factory" in dict(entry.builder.options):
                     entry.builder.make(object, stand_in)
             except InputError as error:
                 if error.key in (("weights",), ("weights_key",), ("factory",)):
@@ -183,11 +163,11 @@ def _built_on(
     """The kept classes, and the models for them. A pretrained one that exists already is kept."""
     wanted, built = suite.selection.classes, dict(earlier)
     data = everything if wanted is None else keep_classes(everything, wanted, renumber=True)
+    later = left_on_disk(suite)
     for name, entry in suite.models.items():
         with suite.blame("models", name):
-            if entry.builder and (name not in built or built[name].model.fit):
-                place = reject_output(suite, name)
-                built[name] = BuiltModel.of(entry.builder, entry.setup, data, suite.seed, place)
+            if entry.builder and name not in later and (name not in built or built[name].model.fit):
+                built[name] = built_model(suite, name, data)
     return data, built
 
 

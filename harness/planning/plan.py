@@ -5,8 +5,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from harness.planning.experiment import Experiment, KeyedModel
-from harness.planning.outline import Outline, outline
+from harness.planning.experiment import Experiment
+from harness.planning.keyed_models import KeyedModel
+from harness.planning.outline import Outline
 from harness.planning.probes import Probe, Replay
 from harness.planning.units import AttackUnit, CleanUnit, ProbeUnit, ReplayUnit, RunContext, Unit
 from harness.records.findings import Finding
@@ -37,13 +38,22 @@ class Plan:
         """Each unit once, after those that it needs.
 
         Attacks go chunk by chunk, which reads each chunk once, keeps the budgets of one search
-        together, and makes the first chunk a fair guide to the time left.
+        together, and makes the first chunk a fair guide to the time left. A checkpoint's units
+        stay together, so that it is loaded once, and once more for what other models made.
         """
         chunked = *self.clean.values(), *self.attacks.values(), *self.replays.values()
         units: list[Unit] = [unit for chunk in zip(*chunked, strict=True) for unit in chunk]
         units += [unit for each in self._probe_lists() for unit in each]
+        turns = {None: 0} | {
+            m.checkpoint: n for n, m in enumerate(self.models.values(), 1) if m.checkpoint
+        }
+
+        def turn(unit: Unit) -> tuple[bool, int]:
+            own = unit.model.checkpoint
+            return any(need.model.checkpoint != own for need in unit.needs), turns[own]
+
         distinct: dict[str, Unit] = {}
-        for unit in units:
+        for unit in sorted(units, key=turn):
             if unit.key not in distinct or unit.keeps_images > distinct[unit.key].keeps_images:
                 distinct[unit.key] = unit
         return list(distinct.values())
@@ -73,11 +83,9 @@ def not_cached(model: str, attack: str, reason: str) -> Finding:
 
 
 def make_plan(
-    experiment: Experiment, models: Mapping[str, KeyedModel], context: RunContext
+    experiment: Experiment, models: Mapping[str, KeyedModel], work: Outline, context: RunContext
 ) -> Plan:
     suite, chunks = experiment.suite, experiment.sample.chunks
-    work = outline(experiment, {name: each.classifier for name, each in models.items()})
-    suite.file.stop_on_problems()
     image_bytes = 4 * math.prod(experiment.data.shape) * (1 + len(work.trials))
     kept = min(len(experiment.sample), max(GALLERY_IMAGES, KEPT_IMAGE_BYTES // image_bytes))
     clean = {

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from harness.components.progress import doing
 from harness.models import setup_check
 from harness.models.building import BuiltModel
 from harness.models.classifier import Classifier
@@ -37,6 +38,7 @@ def check_setups(experiment: Experiment, store: Store) -> None:
         if not subject.built.setup.check_setup or subject.model.fit:
             continue
         with experiment.suite.blame("models", name), ExitStack() as restore:
+            restore.enter_context(doing(f"Checking the set-up of {name}"))
             model = subject.classifier((), restore)
             case = _case(experiment, name, model)
             key = digest(

@@ -17,7 +17,7 @@ from harness.data.splits import Data
 from harness.judging.criteria import Misclassification
 from harness.judging.judge import verdict
 from harness.models.devices import kind_of
-from harness.planning.experiment import KeyedModel
+from harness.planning.keyed_models import KeyedModel
 from harness.planning.probes import Probe, ProbeTask
 from harness.records.outcomes import Arrays, Outcome, Record
 from harness.search.attempts import Attempt
@@ -114,6 +114,10 @@ class Unit:
         return None
 
     @property
+    def title(self) -> str:
+        return f"Judging {self.model.name}"
+
+    @property
     def job(self) -> Hashable:
         """Neighbouring units of one job are computed together."""
         return self
@@ -176,6 +180,10 @@ class AttackUnit(Unit):
     @property
     def author(self) -> object:
         return self.attack.target
+
+    @property
+    def title(self) -> str:
+        return f"{self.attack.name} on {self.model.name}"
 
     @property
     def job(self) -> Hashable:
@@ -261,6 +269,10 @@ class ProbeUnit(Unit):
     @property
     def author(self) -> object:
         return self.probe.function
+
+    @property
+    def title(self) -> str:
+        return f"Probing {self.model.name}"
 
     def identity(self) -> object:
         return "probe", self.chunk or self.context.data_fingerprint, self._indices

@@ -21,6 +21,12 @@ CERTIFICATE_COLUMNS = (
     *("model", "threat", "certificate", "eps", "status"),
     *(*CERTIFIED, "broken", *COSTS, "reason"),
 )
+RECIPE_COLUMNS = (
+    *("recipe", "threat", "attack", "eps", "status", "seeds", "samples"),
+    *("mean", "sd", "ci_low", "ci_high", "clean_mean", "clean_sd"),
+    *("certified_mean", "certified_sd", "certified_alpha", "clean_rejected", "upper_bound"),
+    *("targeted", "measure", "strong", "doubted", "doubts"),
+)
 SAMPLE_TYPES = {
     **{"eps": float, "index": int, "label": int, "target": int, "clean_prediction": int},
     **{"prediction": int, "clean_correct": float, "robust": float, "success": bool},

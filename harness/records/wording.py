@@ -13,6 +13,11 @@ def percent(fraction: float, decimals: int = 1) -> str:
     return "–" if math.isnan(fraction) else f"{round(float(fraction), 7):z.{decimals}%}"
 
 
+def with_spread(text: str, sd: float) -> str:
+    """`45.2% ± 1.3`, with the standard deviation between seeds in points, if there is one."""
+    return text if math.isnan(sd) else f"{text} ± {points(sd)}"
+
+
 def points(difference: float) -> str:
     """A difference between shares in percentage points, with a second decimal if it needs one."""
     decimals = 2 if 0 < round(abs(difference), 7) < 0.001 else 1

@@ -14,6 +14,8 @@ from harness.records.wording import eps_text as eps_text
 from harness.records.wording import measure_name as measure_name
 from harness.records.wording import percent as percent
 from harness.records.wording import points as points
+from harness.records.wording import with_spread as with_spread
+from harness.reporting.by_recipe import by_recipe as by_recipe
 from harness.reporting.leaderboard import Board as Board
 from harness.reporting.leaderboard import BoardRow as BoardRow
 from harness.reporting.leaderboard import Score as Score
@@ -28,4 +30,6 @@ from harness.tables.paired import Paired as Paired
 from harness.tables.paired import holm as holm
 from harness.tables.paired import paired_test as paired_test
 from harness.tables.scoring import interval as interval
+from harness.tables.seeds import RecipeTest as RecipeTest
+from harness.tables.seeds import recipe_test as recipe_test
 from harness.threats.eight_bits import as_saved as as_saved

@@ -20,6 +20,7 @@ from harness.reporting.results import Results
 from harness.storage.reads import UNREPEATABLE
 from harness.suite.resolved import Suite
 from harness.tables.proofs import contradictions, proof_findings
+from harness.tables.recipes import recipes_tables
 from harness.tables.run_record import run_record
 from harness.tables.summary import tabulate
 from harness.tables.trust import with_trust
@@ -43,7 +44,8 @@ def assemble(plan: Plan, ledger: Ledger, folder: Path) -> Results:
         return with_trust(bare.summary, findings, record["threats"])
 
     def analysed(summary: pd.DataFrame) -> Results:
-        results = replace(bare, tables=tables | {"summary": summary})
+        recipes = recipes_tables(summary, bare.samples, record["models"])
+        results = replace(bare, tables=tables | {"summary": summary} | recipes)
         for name in plan.probes:
             results = _with_analysis(name, plan, ledger, results)
         return results

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from harness.records.findings import NO_STRONG_ATTACK
-from harness.records.wording import ThreatTerms, measure_name, percent
+from harness.records.wording import ThreatTerms, measure_name, percent, with_spread
 from harness.reporting.metrics import BoardMetric, board_metrics
 from harness.reporting.redaction import FILLED_IN, SHOWN
 from harness.reporting.results import Results
@@ -24,7 +24,8 @@ class Score:
     """`value` is NaN where there is no figure. After a failure, `upper_bound` is what is known.
 
     `low` and `high` are the sampling interval of `value`. `floor` is the share that is proved, or
-    NaN, and `alpha` is above 0 if the proof is statistical.
+    NaN, and `alpha` is above 0 if the proof is statistical. For a recipe these are means, and `sd`
+    and `floor_sd` are the standard deviations between its `seeds`.
     """
 
     eps: float
@@ -39,6 +40,9 @@ class Score:
     floor: float = math.nan
     alpha: float = math.nan
     exact: bool = False
+    seeds: int = 0
+    sd: float = math.nan
+    floor_sd: float = math.nan
 
     @classmethod
     def of(cls, row: Any) -> Self:
@@ -47,11 +51,18 @@ class Score:
             *("eps", "status", "robust_accuracy", "ci_low", "ci_high", "upper_bound", "strong"),
             *("doubts", "certified_accuracy", "certified_alpha"),
         )
-        return replace(cls(*figures(row)), exact=is_exact(row))
+        score = replace(cls(*figures(row)), exact=is_exact(row))
+        if getattr(row, "seeds", 0) > 0:
+            return replace(score, seeds=int(row.seeds), sd=row.sd, floor_sd=row.certified_sd)
+        return score
 
     @property
     def text(self) -> str:
-        return percent(self.value) if self.status == "ok" else self.status
+        return with_spread(percent(self.value), self.sd) if self.status == "ok" else self.status
+
+    @property
+    def floor_text(self) -> str:
+        return with_spread(percent(self.floor), self.floor_sd)
 
     @property
     def mark(self) -> str:
@@ -90,7 +101,7 @@ class Score:
             return self.text
         if self.exact:
             return f"exactly {self.text} (proved and attacked)"
-        floor = f"at least {percent(self.floor)} ({self.basis})"
+        floor = f"at least {self.floor_text} ({self.basis})"
         if self.floor > self.value:
             return f"{floor}, and {self.text} for its finite vote (attacked)"
         return f"{floor}, at most {self.text} (attacked)" if self.status == "ok" else floor
@@ -109,10 +120,11 @@ class BoardRow:
     cautions: list[str]
     clean_rejected: float
     members: list[Score]
+    clean_sd: float = math.nan
 
     @property
     def clean(self) -> str:
-        return percent(self.clean_accuracy)
+        return with_spread(percent(self.clean_accuracy), self.clean_sd)
 
     @property
     def columns(self) -> list[Score]:
@@ -176,6 +188,18 @@ class Board:
     @property
     def proved(self) -> bool:
         return any(score.proved for each in self.rows for score in each.columns)
+
+    @property
+    def seeds_note(self) -> str:
+        """What must be said wherever a figure has a ±. Empty if no row is a recipe."""
+        counts = {row.model: row.scores[0].seeds for row in self.rows if row.scores[0].seeds}
+        if not counts:
+            return ""
+        many = " to ".join(dict.fromkeys(str(pick(counts.values())) for pick in (min, max)))
+        return (
+            f"A recipe’s figure is the mean ± the standard deviation over its {many} "
+            f"seed{'s' * (many != '1')}. An interval counts both seeds and images."
+        )
 
     @property
     def statistical_note(self) -> str:
@@ -284,7 +308,8 @@ def _row(row: Any, scores: list[Score], members: list[Score], cautions: list[str
     ):
         cautions.append(NO_STRONG_ATTACK)
     codes = list(dict.fromkeys(cautions))
-    return BoardRow(row.model, row.clean_accuracy, scores, codes, row.clean_rejected, members)
+    sd = getattr(row, "clean_sd", math.nan)
+    return BoardRow(row.model, row.clean_accuracy, scores, codes, row.clean_rejected, members, sd)
 
 
 def _rank(row: BoardRow) -> tuple[float, ...]:

@@ -19,7 +19,8 @@ from harness.suite.metrics import (
 )
 
 METRICS = "_metrics"
-COLUMNS = ("metric", "threat", "model", "eps", "value", "text", "reason")
+COLUMNS = ("metric", "threat", "model", "eps", "value", "text", "reason", "format")
+DOUBTED = " doubted"
 Tables = Mapping[str, pd.DataFrame]
 
 
@@ -54,6 +55,18 @@ def board_metrics(tables: Tables, threat: str) -> Iterator[BoardMetric]:
         yield BoardMetric(str(name), texts, notes)
 
 
+def averaged_metrics(table: pd.DataFrame, recipes: Mapping[str, str]) -> pd.DataFrame:
+    """With one row for the seeds of each recipe."""
+    place, rows = ["metric", "threat", "model", "eps"], []
+    for _, seeds in table.replace({"model": recipes}).groupby(place, sort=False, dropna=False):
+        row = seeds.sort_values("reason").iloc[-1].to_dict()
+        if len(seeds) > 1 and not row["reason"]:
+            mean, sd = (format(each, row["format"]) for each in seeds["value"].agg(["mean", "std"]))
+            row["text"] = f"{mean} ± {sd}" + DOUBTED * any(seeds["text"].str.endswith(DOUBTED))
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
 def metrics_tables(
     metrics: Mapping[str, Metric], gates: list[MetricGate], tables: Tables
 ) -> Tables:
@@ -65,7 +78,7 @@ def metrics_tables(
     for each in (gate.gated(metrics) for gate in gates if "model" in gate.cells and gate.table):
         name = f"{each.table} {each.column}{_aside(dict(sorted(each.cells.items())))}"
         shown.setdefault(name, each)
-    rows = [(name, *row) for name, each in shown.items() for row in _figures(each, tables)]
+    rows = [(n, *row, each.format) for n, each in shown.items() for row in _figures(each, tables)]
     return {METRICS: pd.DataFrame(rows, columns=COLUMNS)} if rows else {}
 
 
@@ -102,4 +115,4 @@ def _figure(metric: Metric, rows: pd.DataFrame, place: Mapping[str, Any]) -> tup
         value, doubted = figure_in(picked(rows, place), metric.column)
     except InputError as error:
         return math.nan, "–", str(error)
-    return value, format(value, metric.format) + " doubted" * doubted, ""
+    return value, format(value, metric.format) + DOUBTED * doubted, ""

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.records.wording import percent
+from harness.reporting.by_recipe import by_recipe
 from harness.reporting.leaderboard import Board, BoardRow, leaderboards
 from harness.reporting.results import Results
 from harness.reporting.swapping import PREVIOUS
@@ -19,7 +20,7 @@ def show_results(results: Results) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
-    for board in leaderboards(results, most_budgets=4):
+    for board in leaderboards(by_recipe(results), most_budgets=4):
         has_figures = board.attacked or board.proved
         title = board.title if has_figures else f"{board.threat}: no attack was run"
         console.print(f"\n{title}", style="bold")
@@ -81,7 +82,7 @@ def _figures(board: Board, row: BoardRow) -> Iterator[list[Text]]:
     """With floors each kind of figure has its own line, so that none is taken for another."""
     scores = row.columns
     if board.proved and (any(s.proved for s in scores) or not board.attacked):
-        yield [Text("proved"), *(Text(percent(s.floor) + s.floor_mark) for s in scores)]
+        yield [Text("proved"), *(Text(s.floor_text + s.floor_mark) for s in scores)]
     if board.proved and board.attacked:
         yield [Text("attacked"), *(Text.assemble(s.text, (s.mark, "red")) for s in scores)]
         yield [Text(each, "dim") for each in ("sampling", *(s.interval for s in scores))]
@@ -97,7 +98,6 @@ def _notes(board: Board) -> Iterator[str]:
         yield f"{row.model}, {board.terms.label(score.eps)}: {score.bounds}{score.mark}."
     if board.proved and board.attacked:
         yield "Beneath each attacked figure is its 95% sampling interval."
-    if board.statistical_note:
-        yield board.statistical_note
+    yield from filter(None, (board.seeds_note, board.statistical_note))
     yield from (f"No proof: {each}" for each in board.unproved)
     yield from (note for metric in board.metrics for note in metric.notes)

@@ -11,18 +11,23 @@ from harness.components.options import Context, Options
 from harness.models.reject import Reject
 from harness.models.setup import Setup
 from harness.records.errors import InputError, unknown
+from harness.suite.families import Member
 from harness.threats.norms import NORMS, spelt_as_usual
 from harness.threats.threat import Threat
 from harness.threats.transformation import Transformation
 from harness.threats.union import Union
 
+# No builder can have an option of these names.
+FIXED_KEYS = ("from", "defenses")
+
 
 class Layers(Options):
-    """What a model stands on, and what stands in front of it."""
+    """What a model stands on, what stands in front of it, and the family that it belongs to."""
 
     base: str | None = Field(None, alias="from")
     defenses: tuple[Defense, ...] = ()
     reject: Reject | None = None
+    member: Member = Member()
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,8 @@ def split_keys(entry: Any, keys: list[str]) -> tuple[dict[str, Any], Any]:
 
 
 def read_model(entry: Any, context: Context) -> ModelEntry:
-    builders_own = _builders_keys(entry, context)
-    taken = [key for key in Layers.key_names() if key != "reject" or key not in builders_own]
+    builders_own = builders_options(entry, context).key_names()
+    taken = [key for key in Layers.key_names() if key in FIXED_KEYS or key not in builders_own]
     layers, rest = split_keys(entry, taken)
     if "from" in layers:
         for key in set(rest) & set(Setup.key_names()):
@@ -60,7 +65,8 @@ def read_model(entry: Any, context: Context) -> ModelEntry:
         return ModelEntry(None, Layers.model_validate(entry, context=context), Setup())
     common = [key for key in Setup.key_names() if key not in builders_own]
     setup, rest = split_keys(rest, common)
-    builder = configure("models", rest, context, beside=[*Layers.key_names(), *common, "grid"])
+    beside = [*(key for key in Layers.key_names() if key != "member"), *common, "grid", "seeds"]
+    builder = configure("models", rest, context, beside=beside)
     return ModelEntry(
         builder,
         Layers.model_validate(layers, context=context),
@@ -68,13 +74,13 @@ def read_model(entry: Any, context: Context) -> ModelEntry:
     )
 
 
-def _builders_keys(entry: Any, context: Context) -> list[str]:
+def builders_options(entry: Any, context: Context) -> type[Options]:
     """A builder's own option wins over a common key of the same name."""
     try:
         target = context.registry.find("models", str(entry["use"])).load()
     except (InputError, KeyError, TypeError):
-        return []  # `configure` names the fault.
-    return options_model(target).key_names()
+        return Options  # `configure` names the fault.
+    return options_model(target)
 
 
 def read_threat(entry: Any, context: Context) -> Threat:

@@ -1,7 +1,8 @@
 """Resolves and validates a suite's blocks. One pass notes every problem."""
 
 import difflib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from harness.components.configured import Configured, configure
@@ -10,13 +11,15 @@ from harness.components.options import Context
 from harness.components.registry import Registry
 from harness.data.selection import Selection
 from harness.records.errors import InputError, Key, unknown
-from harness.records.schemas import NAMES, SUMMARY_COLUMNS, WORST_CASE
+from harness.records.schemas import NAMES, RECIPE_COLUMNS, SUMMARY_COLUMNS, WORST_CASE
 from harness.records.wording import eps_text
 from harness.search.traits import require_usable
-from harness.suite.entries import ModelEntry, read_model, read_threat, split_keys
+from harness.suite.entries import ModelEntry, builders_options, read_model, read_threat, split_keys
 from harness.suite.expectations import Expectation
+from harness.suite.families import expand_family, with_inherited_places
 from harness.suite.metrics import Metric, MetricGate, require_columns
 from harness.suite.privacy.folders import Folders
+from harness.suite.privacy.placeholders import escaped
 from harness.suite.resolved import Header, Suite
 from harness.suite.sweeps import expand
 from harness.suite.written import SuiteFile
@@ -28,7 +31,10 @@ BLOCKS = (
     *("analyses", "reports", "metrics", "expect"),
 )
 # The core's own tables whose columns a metric may name.
-CORE_COLUMNS = {"summary": (*SUMMARY_COLUMNS, "measure", "doubted", "doubts")}
+CORE_COLUMNS = {
+    "summary": (*SUMMARY_COLUMNS, "measure", "doubted", "doubts"),
+    "recipes": RECIPE_COLUMNS,
+}
 Entry = TypeVar("Entry")
 
 
@@ -45,7 +51,7 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
 
     header = reader.header(context)
     source, selection = reader.data(context)
-    models = reader.block("models", lambda entry: read_model(entry, context))
+    models = reader.models(context)
     threats = reader.with_members(
         reader.block("threats", lambda entry: read_threat(entry, context))
     )
@@ -76,6 +82,9 @@ class _Reader:
         self._file, self._registry, self._filled = file, registry, file.environment.filled
         self.origins: dict[tuple[str, str], Key] = {}
         self.written: dict[str, Any] = {}
+        # The models of each recipe and curve, and the entries whose models could not be listed.
+        self._families: dict[str, list[str]] = {}
+        self._unread: set[str] = set()
 
     def header(self, context: Context) -> Header:
         """Also registers the suite's own plugins."""
@@ -114,13 +123,43 @@ class _Reader:
         for key, written in self._entries(block):
             with self._file.blame(block, key):
                 for name, entry in expand(str(key), written):
-                    # The trials of attacks and of certificates go by these names together.
-                    blocks = {block, "attacks" if block == "certificates" else block}
-                    if name == WORST_CASE or any((each, name) in self.origins for each in blocks):
-                        raise InputError(f"the name '{name}' is taken")
-                    self.origins[block, name], self.written[block][name] = (block, key), entry
-                    entries[name] = read(self._filled(entry, (block, str(key))))
+                    entries[name] = read(self._declare(block, key, name, entry))
         return entries
+
+    def models(self, context: Context) -> dict[str, ModelEntry]:
+        keys, points, self.written["models"] = {}, {}, {}
+        for key, written in self._entries("models"):
+            filled = partial(self._filled, key=("models", str(key)))
+            self._unread.add(str(key))
+            with self._file.blame("models", key):
+                for name, entry in expand(str(key), written):
+                    self._require_free("models", name, keys)
+                    builder = builders_options(filled(entry), context)
+                    points[name] = dict(expand_family(name, entry, builder, filled))
+                    keys[name] = key
+                self._unread.remove(str(key))
+        entries = {}
+        for point, members in with_inherited_places(points, self._filled):
+            with self._file.blame("models", key := keys[point]):
+                declared = {n: self._declare("models", key, n, e) for n, e in members.items()}
+                for name, entry in declared.items():
+                    entries[name] = read_model(entry, context)
+        for name, entry in entries.items():
+            if family := entry.layers.member.family:
+                self._families.setdefault(family, []).append(name)
+        return entries
+
+    def _declare(self, block: str, key: str | int, name: str, entry: Any) -> Any:
+        """Notes where the entry was written and how, and fills in its placeholders."""
+        self._require_free(block, name)
+        self.origins[block, name], self.written[block][name] = (block, key), entry
+        return self._filled(entry, (block, str(key)))
+
+    def _require_free(self, block: str, name: str, taken: Container[str] = ()) -> None:
+        # The trials of attacks and of certificates go by these names together.
+        blocks = {block, "attacks" if block == "certificates" else block}
+        if name == WORST_CASE or name in taken or any((b, name) in self.origins for b in blocks):
+            raise InputError(f"the name '{name}' is taken")
 
     def _entries(self, block: str) -> Iterator[tuple[str | int, Any]]:
         """A component's name stands in for a missing `use`."""
@@ -158,7 +197,7 @@ class _Reader:
                 while (base := link.layers.base) is not None:
                     if base in chain:
                         raise InputError(f"a cycle: {' → '.join([*chain, base])}", option="from")
-                    if base not in declared:
+                    if base not in declared and base not in self._unread:
                         raise InputError(unknown("model", base, declared), option="from")
                     if base not in kept:
                         break  # Its own problem is already noted.
@@ -206,10 +245,12 @@ class _Reader:
         metrics: Mapping[str, Metric],
     ) -> Iterator[Expectation | MetricGate]:
         written = self._file.values.get("expect") or []
-        self.written["expect"] = written if isinstance(written, list) else [written]
+        self.written["expect"] = []
         own_keys = [key for key in MetricGate.key_names() if key not in Expectation.key_names()]
         context = Context(self._registry, {Expectation: own_keys})
-        for place, entry in enumerate(self._filled(self.written["expect"], ("expect",))):
+        for place, each in self._for_each_member(written):
+            self.written["expect"].append(each)
+            entry = self._filled(each, ("expect", place))
             with self._file.blame("expect", place):
                 if not (isinstance(entry, Mapping) and entry.keys() & own_keys):
                     yield self._sound(Expectation.model_validate(entry, context=context), threats)
@@ -222,6 +263,15 @@ class _Reader:
                     self._require_names(cells := gate.cells | metric.cells, threats)
                     self._require_table(metric, list(cells), analyses)
                     yield gate
+
+    def _for_each_member(self, gates: Any) -> Iterator[tuple[int, Any]]:
+        """A gate on a recipe or a curve is one on each of its models. Each comes with its place."""
+        for place, gate in enumerate(gates if isinstance(gates, list) else [gates]):
+            model = self._filled(gate.get("model")) if isinstance(gate, Mapping) else None
+            if members := self._families.get(str(model)):
+                yield from ((place, {**gate, "model": escaped(name)}) for name in members)
+            elif str(model) not in self._unread:
+                yield place, gate
 
     def _sound(self, expectation: Expectation, threats: Mapping[str, Threat]) -> Expectation:
         self._require_names(dict(expectation), threats)

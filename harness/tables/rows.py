@@ -53,7 +53,7 @@ class Sheet:
         self._plan, self._ledger, self.model = plan, ledger, model
         self._suite = plan.experiment.suite
         self._places = {trial: place for place, trial in enumerate(plan.outline.trials)}
-        self._draws = PICKING_DRAWS if plan.models[model].classifier.random else None
+        self._draws = PICKING_DRAWS if plan.models[model].profile.random else None
         self.clean: Arrays = {}
         if not ledger.failure_among(plan.clean[model]):
             self.clean = ledger.joined(plan.clean[model])

@@ -12,13 +12,15 @@ from harness.data.splits import Data
 from harness.execution.ledger import Ledger
 from harness.models.declarations import defense_traits
 from harness.models.devices import hardware
-from harness.planning.experiment import KeyedModel
+from harness.planning.assemblies import root_of
+from harness.planning.keyed_models import KeyedModel
 from harness.planning.plan import Plan
 from harness.records.schemas import FORMAT_VERSION, Trial
 from harness.records.wording import eps_text
 from harness.search.traits import attack_traits
 from harness.storage.fingerprint import digest
 from harness.suite.defaults import keys_at_default
+from harness.suite.resolved import Suite
 
 
 def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
@@ -90,9 +92,9 @@ def _was_resized(data: Data) -> bool:
 
 
 def _model_record(model: KeyedModel, plan: Plan, ledger: Ledger) -> dict[str, Any]:
-    profile = model.classifier.profile
+    profile = model.profile
     units = [*plan.clean[model.name]]
-    attacks = [unit for each in plan.attacks.values() for unit in each if unit.model is model]
+    attacks = [unit for each in plan.attacks.values() if each[0].model is model for unit in each]
     records = [ledger.records.get(unit.key) for unit in (*units, *attacks)]
     return {
         "classes": profile.classes,
@@ -106,7 +108,16 @@ def _model_record(model: KeyedModel, plan: Plan, ledger: Ledger) -> dict[str, An
         "precision": model.precision,
         "batch_size": profile.batch_size,
         "fingerprint": model.fingerprint,
+        **_place(model.name, plan.experiment.suite),
     }
+
+
+def _place(name: str, suite: Suite) -> dict[str, Any]:
+    """Seeds with the same `network` share their weights, behind other defenses."""
+    member = suite.models[name].layers.member
+    if member.recipe:
+        return {"recipe": member.recipe, "seed": member.seed, "network": root_of(suite, name)}
+    return {"curve": member.curve, "checkpoint": member.checkpoint} if member.curve else {}
 
 
 def _trial_record(trial: Trial, plan: Plan, ledger: Ledger) -> dict[str, Any]:

@@ -1,94 +1,133 @@
-"""comparisons.csv: every pair of models, on the same images."""
+"""comparisons.csv: pairs of models, and recipe_comparisons.csv: pairs of recipes."""
 
 import itertools
 import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from harness import Analysis, Measured, Results
-from harness.reporting import WORST_CASE, Paired, holm, paired_test
-
-PAIR = ("threat", "eps", "model_a", "model_b")
-COLUMNS = (
-    *PAIR,
-    "status",
-    *Paired._fields,
-    "p_uncorrected",
-    "significant",
-    "images_needed",
-    "verdict",
-    "measure",
-    "doubted",
+from harness.reporting import (
+    WORST_CASE,
+    Paired,
+    RecipeTest,
+    by_recipe,
+    holm,
+    paired_test,
+    recipe_test,
 )
 
+PAIR = ("threat", "eps", "model_a", "model_b")
+VERDICT = ("p_uncorrected", "significant", "images_needed", "verdict", "measure", "doubted")
+COLUMNS = (*PAIR, "status", *Paired._fields, *VERDICT)
+RECIPE_COLUMNS = (*PAIR, "status", *RecipeTest._fields, *VERDICT)
+# Of a curve, these best checkpoints and the last one are compared.
+BEST_CHECKPOINTS = 2
+
 Pair = tuple[str, float, str, str]
+Test = Paired | RecipeTest
 
 
 class Comparisons(Analysis):
-    """Tests each pair of models for a difference in worst-case robust accuracy."""
+    """Tests each pair of models, and of recipes, for a difference in worst-case robust accuracy."""
 
-    table_columns: ClassVar = {"comparisons": COLUMNS}
+    table_columns: ClassVar = {"comparisons": COLUMNS, "recipe_comparisons": RECIPE_COLUMNS}
 
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:
+        models = results.record["models"]
         worst = results.samples[results.samples["attack"] == WORST_CASE]
         scores = {
             key: each.to_numpy()
             for key, each in worst.groupby(["threat", "eps", "model"])["robust"]
         }
-        statuses = _statuses(results)
-        tests = {
-            (threat, eps, a, b): paired_test(scores[threat, eps, a], scores[threat, eps, b])
-            for (threat, eps, a, b), status in statuses.items()
-            if status == "ok"
+
+        def of_models(threat: str, eps: float, a: str, b: str) -> Test:
+            return paired_test(scores[threat, eps, a], scores[threat, eps, b])
+
+        def of_recipes(threat: str, eps: float, *pair: str) -> Test:
+            sides = [_seeds(name, models) for name in pair]
+            a, b = (np.stack([scores[threat, eps, name] for name in each]) for each in sides)
+            if len(a) == len(b) == 1:
+                return paired_test(a[0], b[0])
+            ours, theirs = ([models[name].get("network") for name in each] for each in sides)
+            return recipe_test(a, b, same_networks=ours == theirs)
+
+        tables = {"comparisons": _compared(results, of_models, COLUMNS)}
+        if "recipes" in results.tables:
+            tables["recipe_comparisons"] = _compared(by_recipe(results), of_recipes, RECIPE_COLUMNS)
+        return tables
+
+
+def _seeds(name: str, models: Mapping[str, Any]) -> list[str]:
+    return [model for model, facts in models.items() if facts.get("recipe", model) == name]
+
+
+def _compared(
+    results: Results, test: Callable[..., Test], columns: tuple[str, ...]
+) -> pd.DataFrame:
+    statuses = dict(_statuses(results))
+    tests = {pair: test(*pair) for pair, status in statuses.items() if status == "ok"}
+    headline = {(row.threat, row.eps, row.model): row for row in results.headline.itertuples()}
+    # The best checkpoints were picked from all, so the pairs that are left out count too.
+    judged = (results.headline["status"] == "ok").groupby(
+        [results.headline["threat"], results.headline["eps"]]
+    )
+    figures = _corrected(tests, headline, sum(math.comb(count, 2) for count in judged.sum()))
+    rows = [
+        dict(zip(PAIR, pair, strict=True))
+        | {"status": status, "significant": False, "verdict": f"no figure: {status}"}
+        | figures.get(pair, {})
+        | {
+            "measure": headline[pair[:3]].measure,
+            "doubted": any(headline[*pair[:2], model].doubted for model in pair[2:]),
         }
-        headline = {(row.threat, row.eps, row.model): row for row in results.headline.itertuples()}
-        figures = _corrected(tests, headline)
-        rows = [
-            dict(zip(PAIR, pair, strict=True))
-            | {"status": status, "significant": False, "verdict": f"no figure: {status}"}
-            | figures.get(pair, {})
-            | {
-                "measure": headline[pair[:3]].measure,
-                "doubted": any(headline[*pair[:2], model].doubted for model in pair[2:]),
-            }
-            for pair, status in statuses.items()
-        ]
-        counts = {"samples": "Int64", "images_needed": "Int64"}
-        return {"comparisons": pd.DataFrame(rows, columns=COLUMNS).astype(counts)}
+        for pair, status in statuses.items()
+    ]
+    counts = {"samples": "Int64", "images_needed": "Int64"}
+    return pd.DataFrame(rows, columns=columns).astype(counts)
 
 
-def _statuses(results: Results) -> dict[Pair, str]:
-    found = {}
+def _statuses(results: Results) -> Iterator[tuple[Pair, str]]:
+    curves = {name: each.get("curve") for name, each in results.record["models"].items()}
     for (threat, eps), rows in results.headline.groupby(["threat", "eps"], sort=False):
-        for a, b in itertools.combinations(rows.itertuples(), 2):
+        curve = rows["model"].map(curves)
+        # In the order of the leaderboard, whose top two must have their test.
+        ranked = rows.sort_values(["robust_accuracy", "certified_accuracy"], ascending=False)
+        ties = ranked["robust_accuracy"].groupby(curve).rank(method="min", ascending=False)
+        is_best = (ties <= BEST_CHECKPOINTS).reindex(rows.index, fill_value=False)
+        kept = rows[curve.isna() | is_best | ~curve.duplicated(keep="last")]
+        for a, b in itertools.combinations(kept.itertuples(), 2):
             status = min(a.status, b.status, key=["failed", "skipped", "ok"].index)
-            found[threat, eps, a.model, b.model] = status
-    return found
+            yield (threat, eps, a.model, b.model), status
 
 
 def _corrected(
-    tests: dict[Pair, Paired], headline: dict[Any, Any]
+    tests: dict[Pair, Test], headline: dict[Any, Any], count: int
 ) -> dict[Pair, dict[str, object]]:
     """All rows are one family, so that a reader may pick any budget and still trust its test."""
-    p_values = holm([test.p_value for test in tests.values()])
-    corrected = [t._replace(p_value=p) for t, p in zip(tests.values(), p_values, strict=True)]
-    unsettled = sum(not test.significant for test in corrected)
+    p_values = holm([test.p_value for test in tests.values()] + [1] * (count - len(tests)))
+    corrected = [t._replace(p_value=p) for t, p in zip(tests.values(), p_values, strict=False)]
+    unsettled = count - sum(test.significant for test in corrected)
     figures: dict[Pair, dict[str, object]] = {}
     for pair, test in zip(tests, corrected, strict=True):
         needed, leader = None, headline[*pair[:2], pair[2] if test.difference > 0 else pair[3]]
         wins = test.significant and leader.strong and not leader.doubted
+        verdict = f"not distinguishable at {test.samples:,} images"
         if wins:
             verdict = f"{leader.model} is better"
         elif test.significant:
             why = "its figure is doubted" if leader.doubted else "no strong attack searched it"
             verdict = f"no winner: {leader.model} is ahead, but {why}"
-        elif test.difference:
-            needed = _rounded_up(test.images_needed(unsettled))
-            verdict = f"not distinguishable at {test.samples:,} images; "
-            verdict += f"about {needed:,} would settle it"
+        elif not round(test.difference, 12):
+            verdict += "; the scores are equal"
+        elif isinstance(test, RecipeTest):
+            more = "seeds" if test.from_seeds > 0.5 else "images"
+            verdict += f" and these seeds; more {more} would help most"
         else:
-            verdict = f"not distinguishable at {test.samples:,} images; the scores are equal"
+            needed = _rounded_up(test.images_needed(unsettled))
+            verdict += f"; about {needed:,} would settle it"
         figures[pair] = test._asdict() | {
             "p_uncorrected": tests[pair].p_value,
             "significant": wins,

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from harness import Results, Section, Table
-from harness.reporting import Block, Paragraph, measure_name, points, threat_terms
+from harness.reporting import Block, Paragraph, by_recipe, measure_name, points, threat_terms
 
 MOST_CLASSES = 16
 
 
 def comparisons(results: Results) -> Iterator[Section]:
     """Which differences between models are real."""
-    rows = _figures(results, "comparisons")
+    rows = _figures(results := by_recipe(results), "comparisons")
     if rows.empty:
         return
     scores = results.headline.set_index(["threat", "eps", "model"])["robust_accuracy"]
@@ -42,9 +42,19 @@ def comparisons(results: Results) -> Iterator[Section]:
     ]
     text = (
         "Every model sees the same images, so each pair is tested on the images where the two "
-        f"differ (McNemar’s exact test). Each p is corrected for all {len(rows):,} comparisons of "
-        "this run; the intervals are not."
+        "differ (McNemar’s exact test). "
     )
+    if "recipes" in results.tables:
+        text += (
+            "A recipe’s test counts the spread between its seeds too, and a single model beside "
+            "it is taken to vary as much. "
+        )
+    if any("curve" in each for each in results.record["models"].values()):
+        text += "Of a curve only the best checkpoints and the last are listed. "
+        text += "Each p is corrected for all the pairs that could be made; the intervals are not."
+    else:
+        text += f"Each p is corrected for all {len(rows):,} comparisons of this run; "
+        text += "the intervals are not."
     yield Section("Are the differences real?", [text, *_left_out(results), *tables], order=25)
 
 

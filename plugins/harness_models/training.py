@@ -17,7 +17,7 @@ from harness_models.objectives import LOSSES, Adversarial, Loss
 class Training(Options):
     """AdamW under a one-cycle schedule. `shift`, `flip` and `noise` augment each image."""
 
-    epochs: PositiveInt | PositiveFloat = 5
+    epochs: PositiveFloat = 5
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat = 0.005
     weight_decay: NonNegativeFloat = 0.01

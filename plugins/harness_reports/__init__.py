@@ -19,6 +19,8 @@ def harness_reports() -> dict[str, str]:
 @hookimpl
 def harness_sections() -> dict[str, str]:
     return {
+        "curves": "harness_reports.training_curves:training_curves",
+        "seeds": "harness_reports.seed_table:seed_table",
         "charts": "harness_reports.charts:charts",
         "queries": "harness_reports.query_charts:query_charts",
         "attacks": "harness_reports.attack_table:attack_table",

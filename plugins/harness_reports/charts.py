@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from harness import Figure, Results, Section
-from harness.reporting import Board, BoardRow, Score, leaderboards
+from harness.reporting import Board, BoardRow, Score, by_recipe, leaderboards
 from harness_reports.plot import DOTTED, Entry, Plot, looks, not_drawn
 from harness_reports.sketch import FAINT, Look, Point, Sketch
 from harness_reports.views import MOST_BUDGETS
@@ -19,7 +19,7 @@ MOVES_AT_0 = "changes_at_eps_0"
 def charts(results: Results) -> Iterator[Section]:
     """Worst-case robust accuracy against eps, and against clean accuracy."""
     figures, styles = [], looks(results)
-    every = leaderboards(results, None)
+    every = leaderboards(results := by_recipe(results), None)
     # A band has one meaning throughout a report.
     has_floors = any(board.proved for board in every)
     moving = {name for name, each in results.record["threats"].items() if each.get(MOVES_AT_0)}

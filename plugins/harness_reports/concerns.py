@@ -70,30 +70,32 @@ def _finding(row: Any, results: Results, switches: Switches) -> Concern:
     if row.severity == "serious":
         families = {threats[name]["family"] for name in reached}
         reached = {name for name, each in threats.items() if each["family"] in families}
+    listed = switches.recipes.get(row.model, row.model)
     views = Views(
         number
         for number, view in enumerate(switches.views)
-        if any(threat in reached for threat, _ in _searched(view)) and _holds(row, view)
+        if any(threat in reached for threat, _ in _searched(view))
+        if _holds(row.code, listed, view)
     )
     doubts = Views(
         number
         for number in views
         for each, score in switches.views[number].verdict.places
-        if row.severity == "serious" and row.model in ("", each.model)
+        if row.severity == "serious" and listed in ("", each.model)
         if row.code in score.doubts.split(", ")
     )
     names = row.model, row.code, row.attack, row.threat if len(threats) > 1 else ""
     return Concern(row.severity, row.message, views, *names, doubts)
 
 
-def _holds(row: Any, view: View) -> bool:
+def _holds(code: str, model: str, view: View) -> bool:
     """These findings are made once for all threats, though they may be true of only some."""
     places = view.verdict.places
-    if row.code == NO_STRONG_ATTACK:
-        return any(each.model == row.model for each, _ in view.verdict.weak)
-    if row.code == "not-attacked":
-        return any(each.model == row.model and s.status == "skipped" for each, s in places)
-    return row.code != "not-certified" or bool(view.board.unproved)
+    if code == NO_STRONG_ATTACK:
+        return any(each.model == model for each, _ in view.verdict.weak)
+    if code == "not-attacked":
+        return any(each.model == model and s.status == "skipped" for each, s in places)
+    return code != "not-certified" or bool(view.board.unproved)
 
 
 def _searched(view: View) -> list[tuple[str, float]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from harness import Results, Table
-from harness.reporting import WORST_CASE, Board, BoardRow, Score, percent
+from harness.reporting import WORST_CASE, Board, BoardRow, Score, percent, with_spread
 
 DOUBTED, NOT_STRONG, STATISTICAL = "†", "‡", "§"
 
@@ -23,10 +23,14 @@ class Cell:
     bold: bool = False
 
     @classmethod
-    def of(cls, share: float, marks: str = "", doubts: str = "") -> "Cell":
+    def of(cls, share: float, sd: float = math.nan, marks: str = "", doubts: str = "") -> "Cell":
         marks = DOUBTED * bool(doubts) + marks
         trusted = not math.isnan(share) and marks in ("", STATISTICAL)
-        return cls(_figure(share), marks, trusted, doubts)
+        return cls(with_spread(_figure(share), sd), marks, trusted, doubts)
+
+    @property
+    def printed(self) -> float:
+        return float(self.text.split()[0])
 
 
 def paper_tables(results: Results, board: Board) -> Iterator[Table]:
@@ -45,7 +49,7 @@ def paper_tables(results: Results, board: Board) -> Iterator[Table]:
 def _columns(
     results: Results, board: Board, rows: list[BoardRow], place: int
 ) -> Iterator[tuple[str, list[Cell]]]:
-    yield "clean", _best_in_bold([Cell.of(row.clean_accuracy) for row in rows])
+    yield "clean", _best_in_bold([Cell.of(row.clean_accuracy, row.clean_sd) for row in rows])
     if board.rejects:
         yield "rejected", [Cell.of(row.clean_rejected) for row in rows]
     attacks = _at(results.summary, board, place)
@@ -71,7 +75,7 @@ def _at(rows: pd.DataFrame, board: Board, place: int) -> pd.DataFrame:
 
 def _attacked(score: Score, marks: str = "") -> Cell:
     if score.status == "ok":
-        return Cell.of(score.value, marks, score.doubts)
+        return Cell.of(score.value, score.sd, marks, score.doubts)
     bound = "" if math.isnan(score.upper_bound) else f" (at most {_figure(score.upper_bound)})"
     return Cell(score.status + bound)
 
@@ -83,16 +87,16 @@ def _worst_case(score: Score) -> Cell:
 
 def _certified(score: Score, checks: pd.DataFrame) -> Cell:
     if score.proved:
-        return Cell.of(score.floor, STATISTICAL * score.statistical)
+        return Cell.of(score.floor, score.floor_sd, STATISTICAL * score.statistical)
     return Cell(", ".join(checks.loc[checks["status"] != "ok", "status"].unique()) or "–")
 
 
 def _best_in_bold(cells: list[Cell]) -> list[Cell]:
     """As printed, so that figures which look equal are treated alike."""
-    best = max((float(cell.text) for cell in cells if cell.trusted), default=0)
+    best = max((cell.printed for cell in cells if cell.trusted), default=0)
     if len(cells) == 1 or best == 0:
         return cells
-    return [replace(cell, bold=cell.trusted and float(cell.text) == best) for cell in cells]
+    return [replace(cell, bold=cell.trusted and cell.printed == best) for cell in cells]
 
 
 def _figure(share: float) -> str:
@@ -106,6 +110,7 @@ def _caption(board: Board, eps: float, count: int, cells: Sequence[Cell]) -> Ite
     if board.attacked:
         scope = "these threats and all attacks" if terms.members else "all attacks"
         yield f"The worst case is taken image by image, over {scope}."
+    yield board.seeds_note
     if any(cell.bold for cell in cells):
         yield "Bold is a column’s highest trusted figure, however small its lead."
     if DOUBTED in marks:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from harness import Results
-from harness.reporting import Board
+from harness.reporting import Board, by_recipe
 from harness_reports.sketch import FAINT, FONT_SIZE, GRID, INK, Label, Look, Point, Shape, Sketch
 
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 420, 50, 402, 12, 222
@@ -26,7 +26,10 @@ class Entry(NamedTuple):
 
 
 def looks(results: Results) -> dict[str, Look]:
-    return {model: Look(place) for place, model in enumerate(results.record["models"])}
+    """Seeds have the look of their recipe."""
+    places = {name: Look(place) for place, name in enumerate(by_recipe(results).record["models"])}
+    models = results.record["models"].items()
+    return places | {name: places[facts.get("recipe", name)] for name, facts in models}
 
 
 def not_drawn(board: Board, drawn: Container[str]) -> str:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from harness.reporting import NO_STRONG_ATTACK, percent, points
+from harness.reporting import NO_STRONG_ATTACK, points
+from harness_reports.prose import some
 from harness_reports.verdict import LEVEL, Outcome, Verdict
 
-MOST_NAMED = 3
 HEADLINES = {
     Outcome.NOT_ATTACKED: "No attack was run",
     Outcome.NO_FIGURE: "No model has a figure",
@@ -63,11 +63,11 @@ def detail(verdict: Verdict) -> str:
     if verdict.outcome is Outcome.ONLY_PROVED:
         subject = f"The smoothed classifier of {best.model}" if score.statistical else best.model
         return (
-            f"{subject} keeps at least {percent(score.floor)} of the images {kept} {where}. "
+            f"{subject} keeps at least {score.floor_text} of the images {kept} {where}. "
             "There is no attacked figure, so the true one may be much higher."
         )
     if score.value == 0:
-        whose = "" if verdict.is_complete else f" for {_listed([row.model for row, _ in judged])}"
+        whose = "" if verdict.is_complete else f" for {some([row.model for row, _ in judged])}"
         return f"No image is left{whose} {where}: each was broken, or was wrong without an attack."
     is_trusted = score.strong and not score.doubts
     shares = ["at most " * (is_trusted and s.floor < s.value) + s.text for _, s in judged]
@@ -130,16 +130,19 @@ def _significance(verdict: Verdict) -> Iterator[Check]:
         return
     low, high = sorted(math.copysign(1, test.difference) * x for x in (test.ci_low, test.ci_high))
     chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
-    text = f"{points(low)} to {_points(high)} on the same {test.samples:,} images; {chance}."
+    text = f"{points(low)} to {_points(high)} on the same {test.samples:,} images"
+    if any(score.seeds > 1 for _, score in verdict.judged[:2]):
+        text += ", counting the spread between seeds"
+    text += f"; {chance}."
     yield Check("good", "The lead is more than chance.", text)
 
 
 def _strength(verdict: Verdict) -> Iterator[Check]:
     judged = verdict.judged
     if doubted := [each.model for each, score in judged if score.doubts]:
-        yield Check("bad", "Doubted:", f"the figure for {_listed(doubted)}.")
+        yield Check("bad", "Doubted:", f"the figure for {some(doubted)}.")
     if above_0 := [each.model for each, score in verdict.weak if score.value]:
-        whose = "These figures" if len(above_0) == len(judged) else f"Those of {_listed(above_0)}"
+        whose = "These figures" if len(above_0) == len(judged) else f"Those of {some(above_0)}"
         yield Check("doubt", "No strong attack contributed.", f"{whose} may be far too high.")
     elif verdict.weak:
         yield Check("good", "No stronger attack is needed", "where nothing is left.")
@@ -150,7 +153,7 @@ def _strength(verdict: Verdict) -> Iterator[Check]:
 
 def _proofs(verdict: Verdict) -> Iterator[Check]:
     if exact := [each.model for each, score in verdict.places if score.exact]:
-        text = f"for {_listed(exact)}: each image is either proved or broken."
+        text = f"for {some(exact)}: each image is either proved or broken."
         yield Check("good", "The figure is exact", text)
     yield from (Check("doubt", "No proof:", f"{why}.") for why in verdict.board.unproved)
 
@@ -158,14 +161,14 @@ def _proofs(verdict: Verdict) -> Iterator[Check]:
 def _soundness(verdict: Verdict, record: dict[str, Any]) -> Iterator[Check]:
     places = verdict.places
     if failed := [each.model for each, score in places if score.status == "failed"]:
-        yield Check("bad", "Some work failed.", f"No figure for {_listed(failed)}.")
+        yield Check("bad", "Some work failed.", f"No figure for {some(failed)}.")
     elif record["failures"]:
         yield Check("doubt", "Some work failed", "elsewhere in this run.")
     skipped = [each.model for each, score in places if score.status == "skipped"]
     if skipped and verdict.board.attacked:
-        yield Check("doubt", "Not attacked:", f"{_listed(skipped)}, so there is no figure.")
+        yield Check("doubt", "Not attacked:", f"{some(skipped)}, so there is no figure.")
     if flagged := [each.model for each, _ in places if set(each.cautions) - {NO_STRONG_ATTACK}]:
-        yield Check("bad", "Serious findings", f"for {_listed(flagged)}.")
+        yield Check("bad", "Serious findings", f"for {some(flagged)}.")
     elif failed or record["failures"]:
         yield Check("doubt", "No serious finding", "in the work that finished.")
     else:
@@ -178,8 +181,3 @@ def _soundness(verdict: Verdict, record: dict[str, Any]) -> Iterator[Check]:
 
 def _points(difference: float) -> str:
     return f"{points(difference)} points"
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -3,7 +3,7 @@
 A view is a threat at a budget. Views and models go by number, since numbers need no quoting.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from markupsafe import Markup
@@ -16,8 +16,14 @@ Views = frozenset[int]
 
 
 class Switches:
-    def __init__(self, threats: list[list[View]], models: Iterable[str]) -> None:
+    def __init__(self, threats: list[list[View]], models: Mapping[str, Any]) -> None:
+        """`models` is as in run.json. A recipe is hidden with any of its seeds."""
         self.models = {model: number for number, model in enumerate(models)}
+        self.recipes = {name: facts.get("recipe", name) for name, facts in models.items()}
+        self._boxes: dict[str, list[int]] = {name: [at] for name, at in self.models.items()}
+        for name, recipe in self.recipes.items():
+            if recipe != name:
+                self._boxes.setdefault(recipe, []).append(self.models[name])
         self.views = [view for each in threats for view in each]
         self.numbers = {(each.board.threat, each.eps): at for at, each in enumerate(self.views)}
         self.opening = {each[0].board.threat: opening(each).eps for each in threats}
@@ -45,7 +51,7 @@ class Switches:
         if views != self.everywhere:
             text += f' data-views="{" ".join(map(str, sorted(views)))}"'
             text += " hidden" * (self._first not in views)
-        if numbers := [str(self.models[each]) for each in models if each in self.models]:
+        if numbers := [str(number) for each in models for number in self._boxes.get(each, ())]:
             text += f' data-models="{" ".join(numbers)}"'
         return Markup(text)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import PositiveInt
 
 from harness import Results, Section, Table
-from harness.reporting import Board, Score, leaderboards, percent
+from harness.reporting import Board, Score, by_recipe, leaderboards, percent
 from harness_reports.cells import numeric_columns, text_rows
 from harness_reports.paper_table import Cell, paper_tables
 
@@ -23,7 +23,7 @@ LATEX_SPELLINGS = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
     **{"†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}"},
-    **{"°": r"$^\circ$", "…": r"\ldots{}"},
+    **{"°": r"$^\circ$", "…": r"\ldots{}", "±": r"$\pm$"},
     **{"∞": r"$\infty$", "×": r"$\times$", "−": "$-$", "–": "--", "’": "'", "\n": " ", "\r": " "},
 }
 
@@ -59,7 +59,7 @@ def markdown(
 def _tables(
     results: Results, sections: list[Section], budgets: int, columns: Columns
 ) -> Iterator[Table]:
-    for board in leaderboards(results, budgets):
+    for board in leaderboards(results := by_recipe(results), budgets):
         if columns == "attacks":
             yield from paper_tables(results, board)
         else:
@@ -74,21 +74,25 @@ def _board_table(board: Board, count: int) -> Table:
     ends = ["\nproved", *["\nattacked"] * board.attacked] if board.proved else [""] * board.attacked
     lines, cautions = [], defaultdict(list)
     for each in board.rows:
-        shares = [100 * each.clean_accuracy, 100 * each.clean_rejected][: len(clean)]
+        shares = [each.clean, percent(each.clean_rejected)][: len(clean)]
         figures = [text.replace("%", "") for s in each.columns for text in _cells(board, s)]
-        lines.append([each.model + " †" * bool(each.cautions), *shares, *figures])
+        lines.append([each.model + " †" * bool(each.cautions), *_unitless(shares), *figures])
         for code in each.cautions:
             cautions[code].append(each.model)
     headings = [heading + end for heading in board.headings for end in ends]
     rows = pd.DataFrame(lines, columns=["model", *clean, *headings])
     notes = [f"† {code}: {', '.join(models)}." for code, models in cautions.items()]
     title = " ".join([*filter(None, _caption(board, count)), *notes])
-    return Table(title, rows, dict.fromkeys(clean, ".1f"))
+    return Table(title, rows)
+
+
+def _unitless(shares: list[str]) -> list[Cell]:
+    return [Cell(each.replace("%", "")) for each in shares]
 
 
 def _cells(board: Board, score: Score) -> Iterator[str]:
     if board.proved:
-        yield percent(score.floor) + score.floor_mark
+        yield score.floor_text + score.floor_mark
     if board.attacked:
         yield f"{score.text} ({score.interval})".removesuffix(" ()") + score.mark
 
@@ -102,6 +106,7 @@ def _caption(board: Board, count: int) -> Iterator[str]:
         yield "whose 95% sampling interval is in brackets."
     else:
         yield f"In % of {count:,} images: at least the proved figure."
+    yield board.seeds_note
     yield board.statistical_note
     yield from (f"No proof: {why}." for why in board.unproved)
 

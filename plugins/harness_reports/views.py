@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harness import Results
-from harness.reporting import NO_STRONG_ATTACK, Board, BoardRow, leaderboards
+from harness.reporting import NO_STRONG_ATTACK, Board, BoardRow, by_recipe, leaderboards
 from harness_reports import sentences
 from harness_reports.verdict import Verdict, verdict_at
 
@@ -36,6 +36,7 @@ class View:
 
 def views(results: Results) -> list[list[View]]:
     """For each threat, a view at each budget that the reader can choose."""
+    results = by_recipe(results)
     table = results.tables.get("comparisons")
     tests = {
         (row.threat, row.eps, frozenset((row.model_a, row.model_b))): row

@@ -192,7 +192,7 @@ def test_progress_reaches_a_narrow_stream_and_leaves_it_as_it_was(monkeypatch):
 
 def test_list_shows_a_components_options(command):
     assert "steps: integer, default 40" in command("list", "pgd").stdout
-    assert "    epochs: integer, default 5" in command("list", "cnn").stdout
+    assert "    epochs: number, default 5" in command("list", "cnn").stdout
     assert "Did you mean 'pgd'" in command("list", "pdg").stderr
 
 
