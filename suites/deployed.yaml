@@ -1,6 +1,6 @@
-# What someone who ships a traffic-sign classifier asks: what can be done through our API, with a
+# What someone who ships a traffic-sign classifier asks: what can be done through the API, with a
 # sticker or by tilting the camera, what does bad weather cost, and does rejecting unsure images
-# help? See docs/deployed.md. It needs the extra `corruptions`.
+# help? See docs/shipped-suites.md. It needs the extra `corruptions`.
 # The data is downloaded on first use; to use your own copy: --set data.root=FOLDER
 name: deployed
 data: {use: gtsrb, samples: 100}

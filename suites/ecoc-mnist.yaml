@@ -1,8 +1,8 @@
 # Zhang et al., "Challenging the Adversarial Robustness of DNNs Based on Error-Correcting Output
-# Codes", on MNIST, with narrow models: its Tables 1 to 4 and Figures 2 to 4. See docs/ecoc.md.
+# Codes", on MNIST, with narrow models: its Tables 1 to 4 and Figures 2 to 4. See docs/papers.md.
 # The data is downloaded on first use; to use your own copy: --set data.root=FOLDER
 #
-# The paper's full size, which needs a GPU:
+# For the paper's full size and sweeps, which are meant for a GPU:
 #   --set data.samples=300
 #   --set models.ecoc.backbone=vgg16 --set models.ecoc.width=1 --set models.ecoc.train.epochs=20
 #   --set models.softmax.backbone=vgg16 --set models.softmax.width=1

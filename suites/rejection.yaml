@@ -1,5 +1,5 @@
 # Two detectors on the embedded digits. Each looks good against `pgd`, which ignores it, and falls
-# to `strongest`, which does not. Needs no network and no extra. See docs/rejection.md.
+# to `strongest`, which does not. Needs no network and no extra. See docs/shipped-suites.md.
 name: rejection
 data: {use: digits, samples: 100}
 models:

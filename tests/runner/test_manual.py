@@ -16,13 +16,14 @@ import harness
 from harness.cli import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SOURCES = ("harness", "plugins", "suites", "benchmarks", "examples", "tests")
 RUNNABLE = (
     "first-run",
     "your-model",
     "rejection",
     "suites",
-    "planted",
+    "findings",
     "plugins",
     "long-runs",
     "defenses",
@@ -58,14 +59,36 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
         subprocess.run([sys.executable, "-m", "pytest", "-q", test], check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_readmes_suite_is_valid(tmp_path):
+    (text,) = (text for _, title, text in BLOCK.findall(PAGES[0].read_text()) if title)
+    (tmp_path / "demo.yaml").write_text(text)
+    result = CliRunner().invoke(app, ["check", str(tmp_path / "demo.yaml")])
+    assert result.exit_code == 0, result.output
+
+
+def resolves(target, anchor):
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", target.read_text()), re.M)
+    return anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert resolves(page.parent / file if file else page, anchor), f"{file}#{anchor}"
+
+
+def test_pages_that_the_source_names_exist():
+    files = (file for folder in SOURCES for file in (ROOT / folder).rglob("*"))
+    named = [
+        (file, page, anchor)
+        for file in files
+        if file.suffix in (".py", ".yaml", ".template")
+        for page, anchor in re.findall(r"\b(docs/[\w/-]+\.md)#?([\w-]*)", file.read_text("utf-8"))
+    ]
+    assert named
+    assert [each for each in named if not resolves(ROOT / each[1], each[2])] == []
 
 
 @pytest.mark.parametrize("package", [harness, harness.search, harness.reporting])
