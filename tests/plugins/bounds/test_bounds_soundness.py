@@ -211,7 +211,7 @@ def test_small_tiles_give_the_bounds_of_a_single_one(monkeypatch):
 
 
 def test_crown_gives_the_bounds_of_auto_lirpa():
-    how = "see docs/bounds.md for how to install auto_LiRPA"
+    how = "see docs/benchmarks.md for how to install auto_LiRPA"
     with warnings.catch_warnings(action="ignore"):
         pytest.importorskip("auto_LiRPA", reason=how)
         from bounds import peer_margins
