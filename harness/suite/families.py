@@ -64,7 +64,7 @@ def expand_family(
         seeds = _seeds(filled(entry.pop("seeds")))
     if seeds and "from" in entry:
         raise InputError(f"set this on '{entry['from']}', whose seeds it shares", option="seeds")
-    weights = entry.get("weights") if takes_checkpoints(builder) else None
+    weights: Any = entry.get("weights") if takes_checkpoints(builder) else None
     if isinstance(filled(weights), list):
         files = _listed(weights if isinstance(weights, list) else filled(weights), filled)
     elif is_pattern(filled(weights)):

@@ -127,7 +127,7 @@ class _Reader:
         return entries
 
     def models(self, context: Context) -> dict[str, ModelEntry]:
-        keys, points, self.written["models"] = {}, {}, {}
+        keys, points, self.written["models"] = dict[str, str | int](), {}, {}
         for key, written in self._entries("models"):
             filled = partial(self._filled, key=("models", str(key)))
             self._unread.add(str(key))

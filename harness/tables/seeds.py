@@ -50,8 +50,10 @@ def recipe_test(a: ArrayLike, b: ArrayLike, *, same_networks: bool = False) -> R
     if not varied:
         raise ValueError("expected at least two seeds of one recipe")
     weights = [1 / len(each) + len(groups) - len(varied) for each in varied]
-    # A correction for continuity: the scores move in steps of one image.
-    return _tested(gaps, varied, weights, step=1 / len(gaps) / min(len(ours), len(theirs)))
+    # The gaps vary about 0, as in McNemar's test, or a few that agree would seem beyond doubt.
+    # One step of the scores corrects for continuity.
+    step = 1 / len(gaps) / min(len(ours), len(theirs))
+    return _tested(gaps, float(np.mean(gaps**2)), varied, weights, step)
 
 
 def recipe_interval(scores: Scores) -> tuple[float, float]:
@@ -59,16 +61,18 @@ def recipe_interval(scores: Scores) -> tuple[float, float]:
     low, high = interval(scores.mean(0).sum(), scores.shape[1])
     if len(scores) == 1:
         return low, high
-    test = _tested(scores.mean(0), [scores], [1 / len(scores)], step=0)
+    test = _tested(means := scores.mean(0), float(means.var()), [scores], [1 / len(scores)], 0)
     return max(0, min(low, test.ci_low)), min(1, max(high, test.ci_high))
 
 
-def _tested(values: Scores, groups: list[Scores], weights: list[float], step: float) -> RecipeTest:
+def _tested(
+    values: Scores, variance: float, groups: list[Scores], weights: list[float], step: float
+) -> RecipeTest:
     """Of the mean of `values`. A group's variance between seeds counts with its weight."""
     count, mean = len(values), float(values.mean())
     if count == 1:
         return RecipeTest(count, mean, -1, 1, 1, 0)
-    by_images = float(values.var(ddof=1)) / count
+    by_images = variance / (count - 1)
     by_seeds = float(np.dot(weights, [each.mean(1).var(ddof=1) for each in groups]))
     # That seeds differ in which images they hold shows in both of those, and must count once.
     in_both = sum(_interaction(each) / each.size for each in groups)
@@ -87,7 +91,7 @@ def _tested(values: Scores, groups: list[Scores], weights: list[float], step: fl
         p_value = 10 ** brentq(overshoot, LEAST_EXPONENT, 0, xtol=1e-6)
     low, high = max(-1, mean - reach(LEVEL)), min(1, mean + reach(LEVEL))
     widths = stdtrit(freedoms, LEVEL / 2) ** 2 * parts
-    return RecipeTest(count, mean, low, high, p_value, widths[0] / (widths.sum() or 1))
+    return RecipeTest(count, mean, low, high, p_value, float(widths[0] / (widths.sum() or 1)))
 
 
 def _interaction(scores: Scores) -> float:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -87,7 +87,7 @@ def _sketch(board: Board, checkpoints: Sequence[Checkpoint]) -> Sketch:
     plot = Plot(min(steps), max(steps), "checkpoint", "share of the images")
     plot.ticks(steps)
 
-    def line(look: Look, shares: list[float], texts: list[str], dashes: tuple[int, ...]) -> None:
+    def line(look: Look, shares: list[float], texts: list[str], dashes: Any) -> None:
         for is_known, group in itertools.groupby(zip(steps, shares, strict=True), _is_known):
             if is_known:
                 plot.draw([plot.at(*each) for each in group], look.colour, 1.6, dashes=dashes)

@@ -28,6 +28,7 @@ RUNNABLE = (
     "long-runs",
     "defenses",
     "report",
+    "recipes",
     "access",
     "certificates",
     "smoothing",

@@ -57,11 +57,13 @@ def test_reverse_cross_entropy_by_hand():
     assert reverse_cross_entropy(outputs, torch.tensor([0])) == pytest.approx(expected)
 
 
-def test_interrupted_training_goes_on_from_its_last_epoch(tmp_path):
+@pytest.mark.parametrize(("seconds", "redone"), [(600, 3), (0, 2)])
+def test_interrupted_training_goes_on_from_its_checkpoint(tmp_path, monkeypatch, seconds, redone):
+    monkeypatch.setattr("harness_models.checkpoints.SECONDS_BETWEEN", seconds)
     images, labels = labelled(64)
     split, training = (
         Split(images.numpy(), labels),
-        Training(epochs=4, noise=0.1, shift=1, flip=True),
+        Training(epochs=3.5, noise=0.1, shift=1, flip=True),
     )
 
     def train(checkpoint, stop_at=None):
@@ -79,7 +81,7 @@ def test_interrupted_training_goes_on_from_its_last_epoch(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "checkpoint", stop_at=5)
     (resumed, resumed_steps), (whole, steps) = train(tmp_path / "checkpoint"), train(None)
-    assert (resumed_steps, steps) == (4, 8)
+    assert (resumed_steps, steps) == (redone, 7)
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
