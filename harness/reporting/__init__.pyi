@@ -15,10 +15,10 @@ from harness.records.wording import measure_name as measure_name
 from harness.records.wording import percent as percent
 from harness.records.wording import points as points
 from harness.records.wording import with_spread as with_spread
+from harness.reporting.boards import Board as Board
+from harness.reporting.boards import BoardRow as BoardRow
+from harness.reporting.boards import Score as Score
 from harness.reporting.by_recipe import by_recipe as by_recipe
-from harness.reporting.leaderboard import Board as Board
-from harness.reporting.leaderboard import BoardRow as BoardRow
-from harness.reporting.leaderboard import Score as Score
 from harness.reporting.leaderboard import leaderboards as leaderboards
 from harness.reporting.leaderboard import threat_terms as threat_terms
 from harness.reporting.metrics import BoardMetric as BoardMetric

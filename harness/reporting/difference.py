@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from harness.records.errors import InputError
 from harness.records.schemas import WORST_CASE
 from harness.records.wording import ThreatTerms, measure_name, percent
-from harness.reporting.leaderboard import Score, leaderboards, threat_terms
+from harness.reporting.boards import Score
+from harness.reporting.leaderboard import leaderboards, threat_terms
 from harness.reporting.pairing import pair_images
 from harness.reporting.redaction import to_read
 from harness.reporting.results import Results

@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.records.wording import percent
+from harness.reporting.boards import Board, BoardRow
 from harness.reporting.by_recipe import by_recipe
-from harness.reporting.leaderboard import Board, BoardRow, leaderboards
+from harness.reporting.leaderboard import leaderboards
 from harness.reporting.results import Results
 from harness.reporting.swapping import PREVIOUS
 
@@ -64,7 +65,8 @@ def _table(board: Board) -> Table:
     is_cautioned = not board.proved or any(each.cautions for each in board.rows)
     if is_cautioned:
         table.add_column("caution", style="red", overflow="fold")
-    for each in board.rows:
+    # Checkpoints come last, in the order of their training.
+    for each in sorted(board.rows, key=lambda row: (row.curve, row.step)):
         start = [each.model, each.clean, *[percent(each.clean_rejected)] * board.rejects]
         first, *more = list(_figures(board, each)) or [[Text()] * len(figures)]
         own = [metric.text(each.model) for metric in beside]

@@ -15,6 +15,7 @@ from harness.reporting import (
     RecipeTest,
     by_recipe,
     holm,
+    leaderboards,
     paired_test,
     recipe_test,
 )
@@ -23,8 +24,6 @@ PAIR = ("threat", "eps", "model_a", "model_b")
 VERDICT = ("p_uncorrected", "significant", "images_needed", "verdict", "measure", "doubted")
 COLUMNS = (*PAIR, "status", *Paired._fields, *VERDICT)
 RECIPE_COLUMNS = (*PAIR, "status", *RecipeTest._fields, *VERDICT)
-# Of a curve, these best checkpoints and the last one are compared.
-BEST_CHECKPOINTS = 2
 
 Pair = tuple[str, float, str, str]
 Test = Paired | RecipeTest
@@ -90,14 +89,13 @@ def _compared(
 
 
 def _statuses(results: Results) -> Iterator[tuple[Pair, str]]:
-    curves = {name: each.get("curve") for name, each in results.record["models"].items()}
+    featured = {
+        (board.threat, eps): [row.model for row in board.featured(column)]
+        for board in leaderboards(results, None)
+        for column, eps in enumerate(board.eps)
+    }
     for (threat, eps), rows in results.headline.groupby(["threat", "eps"], sort=False):
-        curve = rows["model"].map(curves)
-        # In the order of the leaderboard, whose top two must have their test.
-        ranked = rows.sort_values(["robust_accuracy", "certified_accuracy"], ascending=False)
-        ties = ranked["robust_accuracy"].groupby(curve).rank(method="min", ascending=False)
-        is_best = (ties <= BEST_CHECKPOINTS).reindex(rows.index, fill_value=False)
-        kept = rows[curve.isna() | is_best | ~curve.duplicated(keep="last")]
+        kept = rows[rows["model"].isin(featured[threat, eps])]
         for a, b in itertools.combinations(kept.itertuples(), 2):
             status = min(a.status, b.status, key=["failed", "skipped", "ok"].index)
             yield (threat, eps, a.model, b.model), status

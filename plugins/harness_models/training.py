@@ -12,6 +12,7 @@ from harness import Data, Fitting, Model, Number, Options, Split
 from harness.search import has_fast_bfloat16
 from harness_models.checkpoints import Checkpoint
 from harness_models.objectives import LOSSES, Adversarial, Loss
+from harness_models.wide_groups import group_by_group
 
 
 class Training(Options):
@@ -74,12 +75,12 @@ def fit(
         rows = order[step % batches].numpy()
         images = _augmented(split.take(rows), training).to(device)
         labels = torch.from_numpy(split.labels[rows]).to(device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
+        optimizer.zero_grad()  # Before the pass, which then has the gradients' memory.
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16), group_by_group(module):
             if training.adversarial:
                 value = training.adversarial.objective(module, loss, images, labels, step / steps)
             else:
                 value = loss(module(images).float(), labels)
-        optimizer.zero_grad()
         value.backward()
         optimizer.param_groups[0]["lr"] = training.learning_rate * _one_cycle((step + 0.5) / steps)
         optimizer.step()

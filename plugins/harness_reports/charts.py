@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from harness import Figure, Results, Section
 from harness.reporting import Board, BoardRow, Score, by_recipe, leaderboards
@@ -24,7 +25,7 @@ def charts(results: Results) -> Iterator[Section]:
     has_floors = any(board.proved for board in every)
     moving = {name for name, each in results.record["threats"].items() if each.get(MOVES_AT_0)}
     for whole, offered in zip(every, leaderboards(results, MOST_BUDGETS), strict=True):
-        terms = whole.terms
+        whole, offered, terms = _featured(whole), _featured(offered), whole.terms
         if _shown(whole, range(len(whole.eps))) and not terms.members:
             from_clean = terms.name not in moving
             sketch = _Curves(whole, from_clean, has_floors).sketch(styles, offered.eps)
@@ -49,6 +50,12 @@ def charts(results: Results) -> Iterator[Section]:
             "Up and to the right is better."
         )
         yield Section("Robustness and its price", [text, *figures], order=10)
+
+
+def _featured(board: Board) -> Board:
+    """With a curve's checkpoints cut down to those that stand out at some budget."""
+    kept = {row.model for at in range(len(board.eps)) for row in board.featured(at)}
+    return replace(board, rows=[row for row in board.rows if row.model in kept])
 
 
 def _shown(board: Board, places: Sequence[int]) -> list[BoardRow]:

@@ -12,7 +12,10 @@ RANKS = {"failed": 0, "missed": 0, "serious": 0, "warning": 1}
 
 
 class Concern(NamedTuple):
-    """`doubts` are the views in which the model's figure is doubted for this reason."""
+    """`doubts` are the views in which the model's figure is doubted for this reason.
+
+    `family` is the model's recipe or curve, or else the model.
+    """
 
     severity: str
     message: str
@@ -22,6 +25,7 @@ class Concern(NamedTuple):
     attack: str = ""
     threat: str = ""
     doubts: Views = Views()
+    family: str = ""
 
 
 def concerns(results: Results, switches: Switches) -> list[Concern]:
@@ -85,7 +89,8 @@ def _finding(row: Any, results: Results, switches: Switches) -> Concern:
         if row.code in score.doubts.split(", ")
     )
     names = row.model, row.code, row.attack, row.threat if len(threats) > 1 else ""
-    return Concern(row.severity, row.message, views, *names, doubts)
+    family = results.record["models"].get(row.model, {}).get("curve", listed)
+    return Concern(row.severity, row.message, views, *names, doubts, family)
 
 
 def _holds(code: str, model: str, view: View) -> bool:

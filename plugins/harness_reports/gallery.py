@@ -17,6 +17,7 @@ from harness.reporting import (
     leaderboards,
     percent,
 )
+from harness_reports.prose import some
 from harness_reports.views import MOST_BUDGETS
 
 MOST_PER_MODEL = 3
@@ -81,7 +82,7 @@ def gallery(results: Results) -> Iterator[Section]:
                 ImageGrid(title, COLUMNS, examples, threat=terms.name, eps=eps, model=model)
             )
         if others := [model for model in models if model not in shown]:
-            text = f"No example here for {', '.join(others)}: look under Images."
+            text = f"No example here for {some(others)}: look under Images."
             blocks.append(Paragraph(text, threat=terms.name, eps=eps))
     text = (
         "The first images that were broken at this budget. The change is magnified to fill the "

@@ -1,6 +1,5 @@
 """What may be said at one threat and budget. Every sentence of the first screen follows from it."""
 
-import math
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -89,11 +88,6 @@ class Verdict:
 def verdict_at(board: Board, column: int, tests: dict[Any, Any]) -> Verdict:
     """`tests` has the rows of `comparisons` by threat, budget and set of two models."""
     eps = board.eps[column]
-    places = sorted((Place(each, each.scores[column]) for each in board.rows), key=_rank)
+    places = [Place(each, each.scores[column]) for each in board.ranked(column)]
     top = frozenset(each.row.model for each in places[:2] if each.score.status == "ok")
     return Verdict(board, eps, places, tests.get((board.threat, eps, top)))
-
-
-def _rank(place: Place) -> list[float]:
-    shares = place.score.value, place.score.floor
-    return [math.inf if math.isnan(each) else -each for each in shares]
