@@ -20,8 +20,8 @@ from harness.storage.seeds import seeded
 
 LayerHook = Callable[[str, nn.Module, tuple[Any, ...], Any], None]
 
-# From this many values, an image is costly enough for the checks to take fewer.
-LARGE_IMAGE = 2**14
+# From this many values or multiplications, an image is costly enough for the checks to take fewer.
+LARGE_IMAGE, LARGE_MODEL = 2**14, 10**9
 # Further calls that look for a draw which is made once per call, and may seldom show.
 CALLS_IF_IT_DRAWS, CALLS_OTHERWISE = 64, 12
 # Copies of an image vary this many times more between calls than within one, if they share a draw.
@@ -40,13 +40,15 @@ def watching(module: nn.Module, hook: LayerHook) -> Iterator[None]:
 
 def inspected(model: Classifier, examples: Tensor) -> Classifier:
     """The model with its profile filled in."""
-    examples = examples[: 2 if _are_large(examples) else 16].to(model.device)
+    examples = examples[:16].to(model.device)
     examples = examples if len(examples) > 1 else examples.repeat(2, 1, 1, 1)
+    with seeded(0):
+        sizes = _sizes(model, examples[:2])
+    is_costly = examples[0].numel() >= LARGE_IMAGE or sizes["multiplications"] >= LARGE_MODEL
+    examples = examples[: 2 if is_costly else 16]
     noise = torch.rand(examples.shape, generator=torch.Generator().manual_seed(0)).to(model.device)
     # Blends come near decision boundaries, where even a model that votes shows its randomness.
     images = torch.cat([examples, (examples + examples.roll(1, 0)) / 2, (examples + noise) / 2])
-    with seeded(0):
-        sizes = _sizes(model, images[:2])
     with seeded(0):
         before = _generator_states(model.device)
         outputs = model.predict(images)
@@ -55,8 +57,9 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
     varying = images[_differing(outputs, _first_draw(model, images))]
     repeatable = not len(varying)
     with seeded(1):
-        varying = _varying_images(model, images, outputs, draws) if repeatable else varying
-        shares_draws = bool(len(varying)) and _shares_draws(model, varying[:1])
+        if repeatable:
+            varying = _varying_images(model, images, outputs, draws, is_costly)
+        shares_draws = bool(len(varying)) and _shares_draws(model, varying[:1], is_costly)
     profile = replace(
         model.profile,
         classes=outputs.shape[1] - model.rejects,
@@ -75,10 +78,6 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
     return model.but(
         profile=replace(profile, differentiable=differentiable, outputs=outputs.cpu().numpy())
     )
-
-
-def _are_large(images: Tensor) -> bool:
-    return images[0].numel() >= LARGE_IMAGE
 
 
 @torch.no_grad()
@@ -125,13 +124,15 @@ def _refuse_one_probability(outputs: Tensor) -> None:
         )
 
 
-def _varying_images(model: Classifier, images: Tensor, outputs: Tensor, draws: bool) -> Tensor:
+def _varying_images(
+    model: Classifier, images: Tensor, outputs: Tensor, draws: bool, is_costly: bool
+) -> Tensor:
     """The images whose outputs are first seen to change between calls. None may.
 
     A model that leaves the global generators alone may still count its calls, or have its own.
     """
     calls = CALLS_IF_IT_DRAWS if draws else CALLS_OTHERWISE
-    calls //= 16 if _are_large(images) else 1
+    calls //= 16 if is_costly else 1
     if calls and not draws:
         outputs = model.predict(images := images[-4:])
     for _ in range(calls):
@@ -146,9 +147,9 @@ def _generator_states(device: torch.device) -> list[object]:
     return [*tensors, random.getstate(), [np.asarray(p).tobytes() for p in np.random.get_state()]]
 
 
-def _shares_draws(model: Classifier, image: Tensor) -> bool:
+def _shares_draws(model: Classifier, image: Tensor, is_costly: bool) -> bool:
     """Whether one draw serves a whole call, by an analysis of variance on copies of an image."""
-    copies, calls = (4, 6) if _are_large(image) else (8, 16)
+    copies, calls = (4, 6) if is_costly else (8, 16)
     draws = torch.stack([model.predict(image.repeat(copies, 1, 1, 1)) for _ in range(calls)])
     draws = draws.nan_to_num(0, 0, 0).cpu().double()
     between, within = copies * draws.mean(1).var(0).sum(), draws.var(1).mean(0).sum()
