@@ -24,6 +24,12 @@ def points(difference: float) -> str:
     return percent(difference, decimals).removesuffix("%").replace("-", "−")
 
 
+def some(names: Sequence[object], most: int = 3) -> str:
+    """`a, b, c and 2 more`."""
+    more = len(names) - most
+    return ", ".join(map(str, names[:most])) + f" and {more:,} more" * (more > 0)
+
+
 def eps_text(eps: float) -> str:
     """`8/255` for a budget that was meant as 8-bit levels, else the decimal."""
     levels = eps * 255

@@ -14,6 +14,7 @@ from harness.records.wording import eps_text as eps_text
 from harness.records.wording import measure_name as measure_name
 from harness.records.wording import percent as percent
 from harness.records.wording import points as points
+from harness.records.wording import some as some
 from harness.records.wording import with_spread as with_spread
 from harness.reporting.boards import Board as Board
 from harness.reporting.boards import BoardRow as BoardRow

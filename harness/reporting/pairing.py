@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from harness.records.errors import InputError
+from harness.records.wording import some
 from harness.reporting.results import Results
 
 SOURCE_IMAGES = "_source_images"
@@ -71,7 +72,7 @@ class Pairing:
             "added": [name for name in new if name not in old],
         }.items():
             if names:
-                yield f"classes {what}: {_listed(names)}"
+                yield f"classes {what}: {some(names, LISTED)}"
         if [name for name in old if name in new] != [name for name in new if name in old]:
             yield "classes: in another order"
 
@@ -128,7 +129,7 @@ def _shared_images(old: Results, new: Results) -> pd.DataFrame:
         raise InputError(
             "the runs are over different images, so they cannot be paired: the pixels differ at "
             f"{len(differing):,} of the {len(by_index):,} indices that both attacked "
-            f"({_listed(sorted(differing))})"
+            f"({some(sorted(differing), LISTED)})"
         )
     if by_index.empty:
         raise InputError(
@@ -158,8 +159,3 @@ def _renamed_classes(shared: pd.DataFrame, old: list[str], new: list[str]) -> di
 def _change(texts: Iterable[str]) -> str:
     before, after = texts
     return f"{before} → {after}" * (before != after)
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - LISTED
-    return ", ".join(map(str, names[:LISTED])) + f" and {more:,} more" * (more > 0)

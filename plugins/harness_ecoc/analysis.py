@@ -1,7 +1,7 @@
 """The numbers behind the paper's Tables 1 to 4 and Figures 2 to 4."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,25 @@ Row = dict[str, Any]
 NAMES = ("model", "threat", "attack")
 PROBABILITIES = ("true_before", "true_after", "target_before", "target_after")
 SETTINGS = ("rounds", "steps", "confidence")
+OUTCOMES = (
+    *("images", "success_rate", "success_rate_8bit", "mean_psnr", "median_l2"),
+    *("bits_flipped", "bits_off_target"),
+)
+EXAMPLE_COLUMNS = (*NAMES, "position", "index", "label", "reached", "psnr")
 
 
 class EcocAnalysis(Analysis):
     """Success against PSNR, probabilities, detection and flipped bits, for each minimal attack."""
+
+    table_columns: ClassVar = {
+        "ecoc_attacks": (*NAMES, "use", *SETTINGS, *OUTCOMES, "drawn"),
+        "ecoc_probabilities": (
+            *(*NAMES, "use", *SETTINGS, "success_rate", "mean_psnr", *PROBABILITIES, "auroc"),
+        ),
+        "ecoc_psnr": (*NAMES, "psnr_at_least", "success_rate"),
+        "ecoc_histogram": (*NAMES, "low", "high", "clean", "adversarial"),
+        "ecoc_examples": EXAMPLE_COLUMNS,
+    }
 
     bins: PositiveInt = 10
     examples: PositiveInt = 4
@@ -67,7 +82,7 @@ class EcocAnalysis(Analysis):
         self, attacks: pd.DataFrame, images: dict[Trial, pd.DataFrame], results: Results
     ) -> list[pd.DataFrame]:
         """For each model and threat, the first images that the most of the drawn attacks broke."""
-        columns = [*NAMES, "position", "index", "label", "reached", "psnr"]
+        columns = list(EXAMPLE_COLUMNS)
         found = []
         for _, drawn in attacks[attacks["drawn"]].groupby(["model", "threat"], sort=False):
             trials = [Trial(row.model, row.threat, row.attack, None) for row in drawn.itertuples()]

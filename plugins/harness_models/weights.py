@@ -1,17 +1,19 @@
 """Loads checkpoints as people save them, without running any code in them."""
 
 import copy
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from harness import InputError, describe, unknown
+from harness.reporting import some
 from harness_models.averaged_weights import averages
 from harness_models.state_dicts import SavedWeights, saved_weights
 from harness_models.unpickling import read_checkpoint
 from harness_models.weight_matching import Match, matches
+
+LISTED = 8
 
 
 def load_weights(module: nn.Module, path: Path | None, key: str | None = None) -> None:
@@ -54,7 +56,9 @@ def load_weights(module: nn.Module, path: Path | None, key: str | None = None) -
     else:  # With no name in common, the fewest faults would be those of some scrap of state.
         best = max(found, key=lambda match: match.likeness)
     if any(faults(best).values()):
-        listed = "; ".join(f"{what}: {_some(each)}" for what, each in faults(best).items() if each)
+        listed = "; ".join(
+            f"{what}: {some(each, LISTED)}" for what, each in faults(best).items() if each
+        )
         where = f" (under {best.saved.key})" * (best.saved.key != ".")
         alone = [match.saved.key for match in whole if not match.unexpected(complete)]
         hint = f". If the others are no part of it, add {_line(alone[0])}" if alone else ""
@@ -101,7 +105,7 @@ def _only(whole: list[Match], key: str | None, path: Path) -> Match:
     if len(different) > 1:
         keys = [match.saved.key for match in different]
         raise InputError(
-            f"{path} holds {len(keys)} different sets of weights for this model: {_some(keys)}. "
+            f"{path} holds {len(keys)} different sets of weights for this model: {some(keys, LISTED)}. "
             f"Name the one that you mean, as in {_line(keys[0])}",
             option="weights",
         )
@@ -130,8 +134,3 @@ def _load(module: nn.Module, weights: dict[str, Any], path: Path) -> None:
 def _line(key: str) -> str:
     """Quoted where YAML would read a number."""
     return f"`weights_key: '{key}'`" if key[0].isdecimal() else f"`weights_key: {key}`"
-
-
-def _some(names: Iterable[Any], most: int = 8) -> str:
-    listed = list(map(str, names))
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" * (len(listed) > most))

@@ -16,8 +16,8 @@ from harness.reporting import (
     Trial,
     leaderboards,
     percent,
+    some,
 )
-from harness_reports.prose import some
 from harness_reports.views import MOST_BUDGETS
 
 MOST_PER_MODEL = 3

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from harness.reporting import NO_STRONG_ATTACK, points
-from harness_reports.prose import some
+from harness.reporting import NO_STRONG_ATTACK, points, some
 from harness_reports.verdict import LEVEL, Outcome, Verdict
 
 HEADLINES = {

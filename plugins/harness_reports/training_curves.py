@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from harness import Figure, Results, Section, Table
-from harness.reporting import Block, Board, BoardRow, Paragraph, Score, leaderboards, points
+from harness.reporting import Block, Board, BoardRow, Paragraph, Score, leaderboards, points, some
 from harness_reports.plot import DOTTED, Entry, Plot
-from harness_reports.prose import some
 from harness_reports.sketch import Look, Sketch
 from harness_reports.views import MOST_BUDGETS
 

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 import harness
 import toys
+from harness_ecoc.analysis import EcocAnalysis
 from harness_ecoc.api import Ecoc, hadamard
 from harness_ecoc.sections import ecoc_sections
 
@@ -122,3 +123,8 @@ def test_the_answer_names_a_failed_attack(results):
     tables["summary"] = summary.assign(status=np.where(summary["attack"] == "weak", "failed", "ok"))
     (section,) = ecoc_sections(replace(results, tables=results.tables | tables))
     assert "; weak failed on own." in section.blocks[0].text
+
+
+def test_the_declared_columns_are_those_of_the_tables(results):
+    for name, columns in EcocAnalysis.table_columns.items():
+        assert tuple(results[name].columns) == columns

@@ -9,6 +9,7 @@ from harness import Fitting, InputError, Split
 from harness.search import seeded
 from harness_models.api import Training, fit
 from harness_models.objectives import reverse_cross_entropy
+from harness_models.wide_groups import group_by_group
 from toys import labelled, linear, row
 
 
@@ -89,3 +90,18 @@ def test_training_needs_training_images(run):
     written = digits(m={"use": "mlp"}) | {"data": {"use": "python", "factory": labelled}}
     with pytest.raises(InputError, match="needs training images"):
         run(written)
+
+
+def test_wide_groups_train_one_by_one_with_the_same_gradients():
+    layer = torch.nn.Conv2d(256, 6, 3, stride=2, padding=1, groups=2)
+    images = torch.rand(2, 256, 4, 4)
+
+    def gradients():
+        outputs = layer(images)
+        return outputs.grad_fn.name(), torch.autograd.grad(outputs.square().sum(), layer.weight)
+
+    with group_by_group(layer):
+        split = gradients()
+    whole = gradients()
+    assert whole[0].startswith("Convolution") and split[0] != whole[0]
+    torch.testing.assert_close(split[1], whole[1], rtol=1e-4, atol=1e-4)
