@@ -105,8 +105,8 @@ def _only(whole: list[Match], key: str | None, path: Path) -> Match:
     if len(different) > 1:
         keys = [match.saved.key for match in different]
         raise InputError(
-            f"{path} holds {len(keys)} different sets of weights for this model: {some(keys, LISTED)}. "
-            f"Name the one that you mean, as in {_line(keys[0])}",
+            f"{path} holds {len(keys)} different sets of weights for this model: "
+            f"{some(keys, LISTED)}. Name the one that you mean, as in {_line(keys[0])}",
             option="weights",
         )
     return whole[0]
