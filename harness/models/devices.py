@@ -15,6 +15,8 @@ from harness.records.errors import InputError, unknown
 
 # On a CPU the largest activation of a batch should stay in cache; on a GPU, only in memory.
 ACTIVATION_BYTES = {"cpu": 2**22, "cuda": 2**28}
+# Fetching a weight from memory is lost among this many multiplications by it.
+WEIGHT_USES = 2048
 REPEATABLE_CUDNN = {"enabled": True, "benchmark": False, "deterministic": True}
 
 logger = logging.getLogger("harness")
@@ -87,8 +89,17 @@ def copy_where(
 
 
 def batch_size(device: torch.device, bytes_per_image: int) -> int:
-    fitting = ACTIVATION_BYTES.get(device.type, 2**26) // bytes_per_image
-    return min(1 << (max(fitting, 8).bit_length() - 1), 512)
+    return _usual_batch(ACTIVATION_BYTES.get(device.type, 2**26) // bytes_per_image)
+
+
+def batch_for_weights(weights: int, largest_activation: int, multiplications: int) -> int:
+    """Where weights outweigh activations, each batch should make good use of fetching them."""
+    reusing = WEIGHT_USES * weights // max(1, multiplications)
+    return _usual_batch(min(reusing, weights // (4 * largest_activation)))
+
+
+def _usual_batch(most: int) -> int:
+    return min(1 << (max(most, 8).bit_length() - 1), 512)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -1,5 +1,6 @@
 """Ways to make a copy of a model faster. Each changes the module that it is given."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +13,13 @@ from torch.nn.utils import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
 
 from harness.models.inspection import watching
+
+
+def copy_sharing_weights(module: nn.Module) -> nn.Module:
+    """A speed-up replaces the weights that it changes, so the copy needs no values of its own."""
+    plain = (each for each in module.parameters() if type(each) is nn.Parameter)
+    shared = {id(each): nn.Parameter(each.data, each.requires_grad) for each in plain}
+    return copy.deepcopy(module, shared)
 
 
 def fold_batch_norm(module: nn.Module, run: Callable[[], object]) -> bool:

@@ -1,6 +1,5 @@
 """The fast path that native attacks share: a copy of the model that only steers the search."""
 
-import copy
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,8 +12,13 @@ from torch import Tensor, nn
 
 from harness.judging.criteria import HUGE
 from harness.models.classifier import Classifier
-from harness.models.devices import batch_size, has_fast_bfloat16, steps_between_checks
-from harness.search import speedups
+from harness.models.devices import (
+    batch_for_weights,
+    batch_size,
+    has_fast_bfloat16,
+    steps_between_checks,
+)
+from harness.search import speedups, winograd
 from harness.search.agreement import Reference
 from harness.threats.norms import NORMS
 from harness.threats.threat import Region, Threat
@@ -39,6 +43,7 @@ class _Variant:
     folded: bool = False
     channels_last: bool = False
     bfloat16: bool = False
+    winograd: bool = False
 
     def __call__(self, images: Tensor) -> Tensor:
         device = self.model.device.type
@@ -77,7 +82,13 @@ class Steering:
             tried = images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES]
             self._speed_up(threat.around(tried, eps), bfloat16)
         value_bytes = 2 if self._variant.bfloat16 else 4
-        self.batch_size = batch_size(model.device, value_bytes * model.profile.largest_activation)
+        activation = model.profile.largest_activation
+        weights = sum(each.numel() for each in model.parameters())
+        self.batch_size = max(
+            batch_size(model.device, value_bytes * activation),
+            batch_for_weights(weights, activation, size),
+        )
+        self._fills_batches = self._variant.channels_last and size < LARGE_MODEL
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -86,13 +97,14 @@ class Steering:
             "batch_size": self.batch_size,
             "batch_norm_folded": self._variant.folded,
             "channels_last": self._variant.channels_last,
+            "winograd": self._variant.winograd,
         }
 
     def forward(self, batch: Tensor) -> Tensor:
         """One counted, differentiable pass over at most `batch_size` images."""
         count = len(batch)
         filler = -count % BATCH_MULTIPLE
-        if not (self._variant.channels_last and filler and count > BATCH_MULTIPLE):
+        if not (self._fills_batches and filler and count > BATCH_MULTIPLE):
             return self._variant(batch)
         return self._variant(torch.cat([batch, batch[:filler].detach()]))[:count]
 
@@ -136,7 +148,7 @@ class Steering:
 
         def attempt(change: Callable[[nn.Module], bool], **flags: bool) -> bool:
             try:
-                module = copy.deepcopy(self._variant.model.module)
+                module = speedups.copy_sharing_weights(self._variant.model.module)
                 variant = replace(self._variant, model=model.but(module=module), **flags)
                 agrees = change(module) and (
                     reference.is_searched_as_well_by(variant)
@@ -149,13 +161,22 @@ class Steering:
                 self._variant = variant
             return agrees
 
-        def fold(module: nn.Module) -> bool:
-            whole = model.but(module=module, layer=None)
-            return speedups.fold_batch_norm(module, lambda: whole.predict(region.clean[:2]))
+        def watched(
+            change: Callable[[nn.Module, Callable[[], object]], bool], **flags: bool
+        ) -> None:
+            def run(module: nn.Module) -> None:
+                whole = replace(self._variant, model=model.but(module=module, layer=None))
+                with torch.no_grad():
+                    whole(region.clean[:2])
+
+            attempt(lambda module: change(module, partial(run, module)), **flags)
 
         if any(isinstance(layer, nn.BatchNorm2d) for layer in model.module.modules()):
-            attempt(fold, folded=True)
+            watched(speedups.fold_batch_norm, folded=True)
         attempt(speedups.use_channels_last, channels_last=True)
+        suits_winograd = self._variant.channels_last and not has_fast_bfloat16(model.device)
+        if suits_winograd and any(map(winograd.is_wide, model.module.modules())):
+            watched(winograd.use_winograd, winograd=True)
         if bfloat16:
             last = model.profile.last_weighted_layer
             attempt(lambda module: speedups.use_bfloat16(module, last, model.device), bfloat16=True)
