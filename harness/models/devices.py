@@ -103,10 +103,16 @@ def _usual_batch(most: int) -> int:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """By a private name on a CPU, since torch 2.6 lacks `torch.cpu.get_capabilities`."""
+    """By private names on a CPU, since torch 2.6 lacks `torch.cpu.get_capabilities`.
+
+    oneDNN has the last word, so `ONEDNN_MAX_CPU_ISA=AVX2` turns it off.
+    """
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    has_instructions = torch.cpu._is_avx512_bf16_supported()
+    return bool(has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def kind_of(device: torch.device) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,14 @@ from torch.overrides import TorchFunctionMode
 from harness.models.inspection import watching
 
 
-def copy_sharing_weights(module: nn.Module) -> nn.Module:
-    """A speed-up replaces the weights that it changes, so the copy needs no values of its own."""
+def copy_sharing_weights(module: nn.Module, parts: Mapping[int, nn.Module] = {}) -> nn.Module:
+    """A speed-up replaces the weights that it changes, so the copy needs no values of its own.
+
+    `parts` take the place of the modules with those ids.
+    """
     plain = (each for each in module.parameters() if type(each) is nn.Parameter)
     shared = {id(each): nn.Parameter(each.data, each.requires_grad) for each in plain}
-    return copy.deepcopy(module, shared)
+    return copy.deepcopy(module, {**shared, **parts})
 
 
 def fold_batch_norm(module: nn.Module, run: Callable[[], object]) -> bool:
@@ -89,7 +92,8 @@ class ThinStridedConv(nn.Conv2d):
     """A CPU is slow at the input gradient of a strided convolution with few input channels.
 
     The same gradient is an unstrided convolution for each position within the stride, followed by
-    a pixel shuffle, and that takes half the time.
+    a pixel shuffle, and that takes half the time. With the channels innermost, the shuffle is a
+    copy of whole runs, which is three times as fast as torch's own.
     """
 
     @staticmethod
@@ -108,6 +112,7 @@ class ThinStridedConv(nn.Conv2d):
         stride, (height, width) = self.stride[0], self.kernel_size
         padded = functional.pad(self.weight.detach(), (0, -width % stride, 0, -height % stride))
         phases = functional.pixel_unshuffle(padded.contiguous(), stride)
+        phases = phases.unflatten(1, (self.in_channels, -1)).transpose(1, 2).flatten(1, 2)
         return phases.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
 
 
@@ -124,7 +129,9 @@ class _ShuffledGradient(torch.autograd.Function):
         phases = functional.conv2d(
             gradient, weight, padding=[size - 1 for size in weight.shape[2:]]
         )
-        padded = functional.pixel_shuffle(phases, layer.stride[0])
+        rows = phases.permute(0, 2, 3, 1).unflatten(3, (layer.stride[0], -1)).transpose(2, 3)
+        padded = rows.flatten(1, 2).unflatten(3, (-1, layer.in_channels)).flatten(2, 3)
+        padded = padded.permute(0, 3, 1, 2)
         bottom, right = height + top - padded.shape[2], width + left - padded.shape[3]
         return functional.pad(padded, (-left, right, -top, bottom)), None
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from harness.models.devices import (
     has_fast_bfloat16,
     steps_between_checks,
 )
-from harness.search import speedups, winograd
+from harness.search import programs, speedups, winograd
 from harness.search.agreement import Reference
 from harness.threats.norms import NORMS
 from harness.threats.threat import Region, Threat
@@ -40,6 +40,7 @@ Loss = Callable[..., Tensor]
 @dataclass(frozen=True)
 class _Variant:
     model: Classifier
+    unpacked: bool = False
     folded: bool = False
     channels_last: bool = False
     bfloat16: bool = False
@@ -74,13 +75,12 @@ class Steering:
         self._variant = _Variant(model)
         self.draws = RANDOM_MODEL_DRAWS if model.random else 1
         self.steps_between_checks = steps_between_checks(model.device)
-        size = model.profile.multiplications
-        bfloat16 = bfloat16 and size >= WORTH_BFLOAT16 and has_fast_bfloat16(model.device)
-        if copy and (bfloat16 or any(isinstance(each, nn.Conv2d) for each in model.modules())):
+        if copy:
             if not 0 < eps < math.inf:
                 threat, eps = NORMS["linf"], USUAL_EPS
-            tried = images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES]
-            self._speed_up(threat.around(tried, eps), bfloat16)
+            self._speed_up(images, lambda tried: threat.around(tried, eps), bfloat16)
+        model = self._variant.model
+        size = model.profile.multiplications
         value_bytes = 2 if self._variant.bfloat16 else 4
         activation = model.profile.largest_activation
         weights = sum(each.numel() for each in model.parameters())
@@ -95,6 +95,7 @@ class Steering:
         return {
             "precision": "bfloat16" if self._variant.bfloat16 else "float32",
             "batch_size": self.batch_size,
+            "program_unpacked": self._variant.unpacked,
             "batch_norm_folded": self._variant.folded,
             "channels_last": self._variant.channels_last,
             "winograd": self._variant.winograd,
@@ -142,9 +143,21 @@ class Steering:
         outputs, gradient = map(torch.cat, zip(*means, strict=True))
         return outputs, gradient
 
-    def _speed_up(self, region: Region, bfloat16: bool) -> None:
-        model = self._variant.model
+    def _speed_up(self, images: Tensor, around: Callable[[Tensor], Region], bfloat16: bool) -> None:
+        unpacked = programs.with_layers(self._variant.model, images)
+        model = unpacked or self._variant.model
+        size = model.profile.multiplications
+        bfloat16 = bfloat16 and size >= WORTH_BFLOAT16 and has_fast_bfloat16(model.device)
+        has_convolutions = any(isinstance(each, nn.Conv2d) for each in model.modules())
+        if not (unpacked or bfloat16 or has_convolutions):
+            return
+        region = around(images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES])
         reference = Reference(self._variant, region, model.differentiable)
+        if unpacked:
+            with suppress(Exception):  # As for any other step.
+                if reference.is_matched_by(variant := _Variant(unpacked, unpacked=True)):
+                    self._variant = variant
+            model = self._variant.model
 
         def attempt(change: Callable[[nn.Module], bool], **flags: bool) -> bool:
             try:

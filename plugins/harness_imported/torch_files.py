@@ -39,6 +39,9 @@ class Loaded(nn.Module):
     So does each device, since `.to` moves no constants, and a frozen model's weights are constants.
     """
 
+    # The fast path records a pass over a batch of this size.
+    traced_batch = 2
+
     def __init__(self, saved: bytes) -> None:
         super().__init__()
         self._saved = saved
@@ -88,6 +91,7 @@ class Exported(Loaded):
         batch, *sizes = example.shape
         self.image_shape = [size if isinstance(size, int) else None for size in sizes]
         self.least, self.most = _batch_range(batch, program)
+        self.traced_batch = max(self.least, min(2, self.most or 2))
         self.program = self._by_device[CPU] = program.module()
 
     def _load(self, device: torch.device) -> nn.Module:
@@ -103,6 +107,8 @@ class Exported(Loaded):
     def forward(self, images: Tensor) -> Tensor:
         require_shape(images.shape[1:], self.image_shape)
         as_rows = Classifier(self._on(images.device), device=images.device)
+        if len(images) == self.traced_batch:
+            return as_rows.forward(images)
         return in_accepted_batches(as_rows, images, self.least, self.most)
 
 
