@@ -5,6 +5,7 @@ One pass is recorded as a graph of operators. Those with fixed weights become or
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,15 +14,16 @@ from torch.fx.node import map_aggregate
 
 from harness.models.classifier import Classifier
 from harness.models.inspection import _sizes
+from harness.search.agreement import Reference
 from harness.search.speedups import copy_sharing_weights
 from harness.search.tracing import traced
 from harness.storage.seeds import seeded
+from harness.threats.norms import NORMS
 
 aten = torch.ops.aten
 RESHAPES = aten.view.default, aten.reshape.default, aten._unsafe_view.default
 # As methods, they are seen by what smooths the changes of layout.
 METHODS = {aten.flatten.using_ints: "flatten", aten.mean.dim: "mean"}
-TOLERANCE = 1e-3
 
 
 def programs_in(module: nn.Module) -> list[nn.Module]:
@@ -67,9 +69,8 @@ class _Unpacked(nn.Module):
                 return self.layers(images)
         return self._program(images, *more, **options)
 
-    @torch.no_grad()
     def unpack(self, program: nn.Module, model: Classifier) -> bool:
-        """Keeps the layers if they give the program's outputs on a batch of another size too."""
+        """Keeps the layers if they agree with the program on other images, in a batch of another size."""
         if (example := self._example) is None:
             return False
         batch = getattr(program, "traced_batch", 2)
@@ -77,21 +78,26 @@ class _Unpacked(nn.Module):
             torch.rand_like(example.expand(count, *example.shape[1:]))
             for count in (batch, 2 + (batch == 2))
         )
-        model.cost.forward += len(first) + 2 * len(other)
+        model.cost.forward += len(first)
         graph = traced(program, first)
         _free_the_batch(graph.graph, batch)
         has_layers = _make_layers(graph)
         graph.recompile()
-        found, expected = (_flat(each(other.clone())) for each in (graph.eval(), program))
-        if has_layers and (found - expected).norm() <= TOLERANCE * expected.norm():
-            self.layers = graph
+        if has_layers:
+            model.cost.forward += 2 * len(other)
+            model.cost.backward += 2 * len(other)
+            reference = Reference(partial(_rows, program), NORMS["linf"].around(other, 0), True)
+            if reference.is_matched_by(partial(_rows, graph.eval())):
+                self.layers = graph
         return self.layers is not None
 
 
-def _flat(outputs: Any) -> Tensor:
-    parts: list[Any] = []
-    map_aggregate(outputs, parts.append)
-    return torch.cat([each.flatten().float() for each in parts if isinstance(each, Tensor)])
+def _rows(program: nn.Module, images: Tensor) -> Tensor:
+    """All outputs side by side, with a zero for a single logit to be measured against."""
+    parts = [images.new_zeros(len(images))]
+    map_aggregate(program(images.clone()), parts.append)  # type: ignore[arg-type]
+    tensors = (each for each in parts if isinstance(each, Tensor))
+    return torch.cat([each.reshape(len(images), -1).float() for each in tensors], 1)
 
 
 def _free_the_batch(graph: fx.Graph, batch: int) -> None:

@@ -152,12 +152,14 @@ class Steering:
         if not (unpacked or bfloat16 or has_convolutions):
             return
         region = around(images[: 2 if size >= LARGE_MODEL else AGREEMENT_IMAGES])
-        reference = Reference(self._variant, region, model.differentiable)
         if unpacked:
+            # Its gradients were compared inside: a view may blur them by what it sees of a pass.
+            outputs = Reference(self._variant, region, differentiable=False)
             with suppress(Exception):  # As for any other step.
-                if reference.is_matched_by(variant := _Variant(unpacked, unpacked=True)):
+                if outputs.is_matched_by(variant := _Variant(unpacked, unpacked=True)):
                     self._variant = variant
             model = self._variant.model
+        reference = Reference(self._variant, region, model.differentiable)
 
         def attempt(change: Callable[[nn.Module], bool], **flags: bool) -> bool:
             try:

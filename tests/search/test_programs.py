@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from harness.search import Classifier, Steering, seeded
+from harness_attacks.adaptive.relaxed import Relaxation, relaxed
 from harness_imported.torch_files import Exported, Scripted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -88,3 +89,17 @@ def test_a_program_gets_the_fast_path_at_any_batch_size(form):
 @pytest.mark.parametrize("build", [Branching, BatchInTheMiddle, Blocked])
 def test_a_program_that_one_pass_does_not_tell_runs_as_it_is(build):
     assert not steered(build, "scripted", largest=255)["program_unpacked"]
+
+
+def test_a_view_that_blurs_the_gradient_gets_the_fast_path_too():
+    with seeded(0):
+        images = torch.rand(4, 3, 8, 8)
+        model = Classifier.of(FORMS["exported for one image"](Network().eval()), images)
+    view = relaxed(model, Relaxation(softness=0.5, widens=True))
+    blurred, plain = (Steering(each, images, bfloat16=False) for each in (view, model))
+    assert blurred.choices["program_unpacked"] and blurred.choices["batch_norm_folded"]
+    (outputs, gradient), (own, sharp) = (
+        each.gradient(images, torch.square) for each in (blurred, plain)
+    )
+    torch.testing.assert_close(outputs, own)
+    assert 0.05 * sharp.norm() < (gradient - sharp).norm() < sharp.norm()
