@@ -15,6 +15,8 @@ from harness.records.errors import InputError, unknown
 
 # On a CPU the largest activation of a batch should stay in cache; on a GPU, only in memory.
 ACTIVATION_BYTES = {"cpu": 2**22, "cuda": 2**28}
+# Fetching a weight from memory is lost among this many multiplications by it.
+WEIGHT_USES = 2048
 REPEATABLE_CUDNN = {"enabled": True, "benchmark": False, "deterministic": True}
 
 logger = logging.getLogger("harness")
@@ -87,15 +89,30 @@ def copy_where(
 
 
 def batch_size(device: torch.device, bytes_per_image: int) -> int:
-    fitting = ACTIVATION_BYTES.get(device.type, 2**26) // bytes_per_image
-    return min(1 << (max(fitting, 8).bit_length() - 1), 512)
+    return _usual_batch(ACTIVATION_BYTES.get(device.type, 2**26) // bytes_per_image)
+
+
+def batch_for_weights(weights: int, largest_activation: int, multiplications: int) -> int:
+    """Where weights outweigh activations, each batch should make good use of fetching them."""
+    reusing = WEIGHT_USES * weights // max(1, multiplications)
+    return _usual_batch(min(reusing, weights // (4 * largest_activation)))
+
+
+def _usual_batch(most: int) -> int:
+    return min(1 << (max(most, 8).bit_length() - 1), 512)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """By a private name on a CPU, since torch 2.6 lacks `torch.cpu.get_capabilities`."""
+    """By private names on a CPU, since torch 2.6 lacks `torch.cpu.get_capabilities`.
+
+    oneDNN has the last word, so `ONEDNN_MAX_CPU_ISA=AVX2` turns it off.
+    """
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    has_instructions = torch.cpu._is_avx512_bf16_supported()
+    return bool(has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def kind_of(device: torch.device) -> str:
