@@ -1,13 +1,17 @@
 """glibc hands a step's tensors back to the system, and the next step faults them in again."""
 
 import ctypes
+import mmap
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 # Just under the largest block that glibc will take from its heap.
 BLOCK_BYTES = 2**25 - 2**20
 KEPT_BLOCKS = 32
+MOST_SCRAP_BYTES = 2**27
+RESIDENT_PAGES = Path("/proc/self/statm")
 # The settings of glibc's mallopt, and the values that it drifts to when left alone.
 TRIM_THRESHOLD, TOP_PAD, MMAP_THRESHOLD = -1, -2, -3
 USUAL = {TRIM_THRESHOLD: 2**26, TOP_PAD: 2**17, MMAP_THRESHOLD: 2**25}
@@ -54,3 +58,23 @@ def tuned_for_a_worker() -> Iterator[None]:
         for setting in USUAL.items():
             libc.mallopt(*setting)
         libc.malloc_trim(0)
+
+
+class Scraps:
+    """Small blocks that last cut the heap's free stretch into pieces too short for a large tensor.
+
+    They stay resident while such tensors are mapped beside them, so the peak of a long run creeps up.
+    """
+
+    def __init__(self) -> None:
+        self._libc = _glibc() if RESIDENT_PAGES.exists() else None
+        self._after_release = self._resident_bytes()
+
+    def release(self) -> None:
+        """For between units. Light ones keep their memory, which they would only fault in again."""
+        if self._libc and self._resident_bytes() > self._after_release + MOST_SCRAP_BYTES:
+            self._libc.malloc_trim(0)
+            self._after_release = self._resident_bytes()
+
+    def _resident_bytes(self) -> int:
+        return int(RESIDENT_PAGES.read_bytes().split()[1]) * mmap.PAGESIZE if self._libc else 0

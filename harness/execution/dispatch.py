@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from harness.components.progress import Progress, doing
+from harness.execution.allocator import Scraps
 from harness.execution.failures import failure_to_load, results_of
 from harness.execution.ledger import Ledger
 from harness.models.classifier import Cost
@@ -32,9 +33,11 @@ def execute(
         results = _spread(jobs, ledger, time_limit, workers)
     else:
         results = _here(jobs, ledger, time_limit)
+    scraps = Scraps()
     with closing(results):
         for _ in progress.track(missing, "Evaluating"):
             ledger.enter(*next(results))
+            scraps.release()
 
 
 def _here(jobs: list[Job], ledger: Ledger, time_limit: float) -> Ended:
