@@ -40,7 +40,7 @@ def lots(
     whole = None if layer is None else task.steering()
     classes, aims = task.targets.unique(return_inverse=True)
     chosen = (target_images(task.data, each, examples) for each in classes.tolist())
-    means = torch.stack([view.predict(each).mean(0) for each in chosen])
+    means = torch.stack([steering(each).mean(0) for each in chosen])
 
     def loss(_: Criterion, features: Tensor, aims: Tensor) -> Tensor:
         return squared_distance(features, means[aims])
