@@ -1,1 +1,1 @@
-"""An attack that finds the smallest L2 perturbation in about a hundred steps."""
+"""An attack that finds the smallest L2 perturbation in a hundred steps or fewer."""

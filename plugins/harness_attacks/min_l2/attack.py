@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from pydantic import PositiveInt
@@ -12,33 +11,24 @@ from torch import Tensor
 from harness import Task, attack
 from harness.search import NORMS, Steering, round_to_8_bits
 from harness_attacks.line_search import onto_boundary
+from harness_attacks.min_l2.paces import BOLD, BRISK, CAREFUL, Pace
 from harness_attacks.min_l2.scores import Scores
 from harness_attacks.min_l2.walk import Step, Walk
 
 L2 = NORMS["l2"]
-FIRST_SHRINK, LAST_SHRINK = 0.3, 0.01
-# The noise's length at the start, as a multiple of the perturbation's.
-BLUR = 2.0
-MOMENTUM = 0.7
 LANDING_STEPS = 30
-AUDITION_STEPS = 8
 RANDOM_STARTS = 64
 FIRST_OVERSHOOT, OVERSHOOT_GROWTH = 5e-4, 1.3
-AUDITION = Step(shrink=FIRST_SHRINK, reach=2, overshoot=0, momentum=0.3, softness=1, spread=1)
 LANDING = Step(shrink=0, reach=0.05, overshoot=0, momentum=0.3, softness=0, spread=0.1)
-
-
-class Pace(NamedTuple):
-    """The longest move as a multiple of the shrink, and the softness at the start and its span."""
-
-    reach: float
-    softness: float
-    soft_share: float
-
-
-USUAL = Pace(reach=3.0, softness=1.0, soft_share=0.5)
-# For an image that got stuck short of the boundary, as it can behind a saturated bit.
-BOLD = Pace(reach=6.0, softness=2.0, soft_share=0.9)
+AUDITION = Step(0.3, 3, 0, momentum=0.3, softness=1, spread=1, least_scale=0.3, estimates=True)
+AUDITION_BLUR = 2.0
+# How many rivals go on after the first step, and the steps in all. Saturated bits hide the distance
+# from the first steps.
+FINALISTS, AUDITION_STEPS, ECOC_AUDITION_STEPS = 3, 4, 8
+# The share of the steps that a brisk walk takes, and its least number.
+BRISK_SHARE, FEWEST_BRISK_STEPS = 0.4, 40
+# Where a brisk walk ends less steadily than this, the boundary is too rough for it.
+STEADY = 0.85
 
 
 @attack(norms=("l2",), kind="minimal")
@@ -47,7 +37,7 @@ def min_l2(
 ) -> Tensor:
     """The smallest L2 perturbation that it can find, with nothing to tune.
 
-    Without a target, a few steps toward each of the nearest `rivals` pick the class to go for.
+    Without a target, a few steps toward the nearest `rivals` pick the class to go for.
     With `eight_bit` the images have 8-bit pixels, so they stay adversarial when saved.
     """
     scores = Scores.of(task.model, task.images)
@@ -56,11 +46,18 @@ def min_l2(
     search = _Search(task, scores, task.steering(view), task.steering(view, copy=False), snap)
     rows = torch.arange(len(task.images), device=task.images.device)
     raised = search.nearest_rivals(rows, rivals) if task.targets is None else task.targets
-    found = task.images.clone()
-    for pace in (USUAL, BOLD):
+    found, lengths = task.images.clone(), task.images.new_full((len(rows),), math.inf)
+    brisk_steps = min(steps, max(FEWEST_BRISK_STEPS, round(BRISK_SHARE * steps)))
+    walks = [(BRISK, brisk_steps), (CAREFUL, steps), (BOLD, steps)]
+    for pace, count in walks[1:] if scores.logits.ecoc else walks:
         walk = Walk(task, rows, task.images[rows], raised[rows])
-        found[rows], won = search.run(walk, steps, pace)
-        if not len(rows := rows[~won]):
+        search.descend(walk, count, pace)
+        is_rough = (walk.steadiness < STEADY) & (pace is BRISK)
+        ends, won = search.land(walk)
+        sizes = L2.size(ends - task.images[rows]).masked_fill(~won, math.inf)
+        nearer = sizes < lengths[rows]
+        found[rows[nearer]], lengths[rows[nearer]] = ends[nearer], sizes[nearer]
+        if not len(rows := rows[is_rough | lengths[rows].isinf()]):
             return found
     task.notes["restarted"] = len(rows)
     search.restart(rows, found, steps)
@@ -79,22 +76,24 @@ class _Search:
         """The class with the second best score is often not the one with the nearest boundary."""
         task = self.task
         rivals = self.scores.logits.nearest_wrong(self.fast(task.images), task.labels, count)
-        lengths = []
-        for rival in rivals.T:
-            walk = Walk(task, rows, task.images, rival)
-            for step in range(AUDITION_STEPS):
-                softness = max(0.0, 1 - 2 * step / AUDITION_STEPS)
-                shrink = FIRST_SHRINK * (1 - step / (AUDITION_STEPS - 1))
-                pace = AUDITION._replace(shrink=shrink, softness=softness)
-                walk.advance(self.fast, self.scores, pace, walk.points)
-            stuck = walk.length == 0
-            lengths.append(walk.length.masked_fill(stuck, math.inf))
-        return rivals[rows, torch.stack(lengths).argmin(0)]
+        if rivals.shape[1] == 1:
+            return rivals[:, 0]
+        ecoc = self.scores.logits.ecoc
+        walks = [Walk(task, rows, task.images, rival) for rival in rivals.T]
+        if not ecoc and len(walks) > FINALISTS:
+            distances = torch.stack([self._audition(walk, 1) for walk in walks], 1)
+            rivals = rivals.gather(1, distances.topk(FINALISTS, largest=False).indices)
+            walks = [Walk(task, rows, task.images, rival) for rival in rivals.T]
+        steps = ECOC_AUDITION_STEPS if ecoc else AUDITION_STEPS
+        return rivals[rows, torch.stack([self._audition(walk, steps) for walk in walks]).argmin(0)]
 
-    def run(self, walk: Walk, steps: int, pace: Pace) -> tuple[Tensor, Tensor]:
-        self._descend(walk, steps, pace)
+    def descend(self, walk: Walk, steps: int, pace: Pace) -> None:
+        moments = [count / max(1, steps - 1) for count in range(steps)]
+        self._walk(walk, [(pace.step(done), pace.blur_at(done)) for done in moments])
+
+    def land(self, walk: Walk) -> tuple[Tensor, Tensor]:
         clean, rows = walk.state.clean, walk.rows
-        return onto_boundary(clean, self._land(walk), rows, self.task.confirmed, self.snap)
+        return onto_boundary(clean, self._cross(walk), rows, self.task.confirmed, self.snap)
 
     def restart(self, rows: Tensor, found: Tensor, steps: int) -> None:
         """Where the gradient led nowhere, comes from the other side: an image that already wins."""
@@ -110,36 +109,34 @@ class _Search:
             return
         clean = task.images[rows]
         start, started = onto_boundary(clean, pool[nearest], rows, task.confirmed, self.snap)
-        end, won = self.run(Walk(task, rows, start, decisions[nearest]), steps, USUAL)
+        self.descend(walk := Walk(task, rows, start, decisions[nearest]), steps, CAREFUL)
+        end, won = self.land(walk)
         better = won & (~started | (L2.size(end - clean) < L2.size(start - clean)))
         found[rows] = torch.where(better.view(-1, 1, 1, 1), end, start)
 
-    def _descend(self, walk: Walk, steps: int, pace: Pace) -> None:
-        """Gradients come from noisy copies of the image, in opposite pairs, under fading noise.
+    def _audition(self, walk: Walk, steps: int) -> Tensor:
+        """How far the rival's boundary seems to be."""
+        softness = [max(0.0, 1 - 2 * step / steps) for step in range(steps)]
+        self._walk(walk, [(AUDITION._replace(softness=each), AUDITION_BLUR) for each in softness])
+        distance: Tensor = walk.state.distance
+        return distance.nan_to_num(math.inf)
 
-        That smooths the creases of a ReLU network, in which an exact gradient gets caught.
+    def _walk(self, walk: Walk, steps: list[tuple[Step, float]]) -> None:
+        """Gradients come from noisy copies of the image, in opposite pairs.
+
+        That smooths the creases of a ReLU network, in which an exact gradient gets caught. With
+        each step comes the noise's length, as a multiple of the perturbation's.
         """
         noise = torch.empty_like(walk.points[:1])  # The walks are apart, so they can share it.
-        for count in range(steps):
-            done = count / max(1, steps - 1)
-            left = (1 + math.cos(math.pi * done)) / 2
-            shrink = LAST_SHRINK + (FIRST_SHRINK - LAST_SHRINK) * left
-            step = Step(
-                shrink=shrink,
-                reach=pace.reach * shrink,
-                overshoot=0.0,
-                momentum=MOMENTUM,
-                softness=pace.softness * max(0.0, 1 - done / pace.soft_share),
-                spread=0.1 + 2 * (1 - done) ** 2,
-            )
+        for count, (step, blur) in enumerate(steps):
             at = walk.points
-            if blur := BLUR * max(0.0, 1 - done / 0.85) ** 2:
+            if blur:
                 noise = noise.neg_() if count % 2 else noise.normal_(generator=self.task.generator)
                 deviation = walk.length * (blur / math.sqrt(noise[0].numel()))
                 at = torch.addcmul(at, noise, deviation.view(-1, 1, 1, 1))
             walk.advance(self.fast, self.scores, step, at)
 
-    def _land(self, walk: Walk) -> Tensor:
+    def _cross(self, walk: Walk) -> Tensor:
         """Aims ever farther past the real model's boundary, until each image is across."""
         for count in walk.steps(LANDING_STEPS):
             overshoot = FIRST_OVERSHOOT * OVERSHOOT_GROWTH**count

@@ -15,8 +15,6 @@ from harness import Task
 from harness.search import ActiveSet, Steering, TargetedMisclassification
 from harness_attacks.min_l2.scores import Scores
 
-# Lengths are shares of the perturbation's, or of this while the perturbation is shorter.
-SHORTEST_SCALE = 0.1
 RIVAL_MEMORY = 0.8
 
 
@@ -27,6 +25,8 @@ class Step(NamedTuple):
     momentum: the weight of earlier gradients in the direction.
     softness: how much ECOC bits are kept from saturating, from 0 to 1.
     spread: how far behind the leading rival another still counts, in deviations of the scores.
+    least_scale: the length of which these are shares, while the perturbation is shorter.
+    estimates: whether to work out the boundary's distance, by which walks are compared.
     """
 
     shrink: float
@@ -35,6 +35,8 @@ class Step(NamedTuple):
     momentum: float
     softness: float
     spread: float
+    least_scale: float = 0.1
+    estimates: bool = False
 
 
 class Walk(ActiveSet):
@@ -51,29 +53,39 @@ class Walk(ActiveSet):
             direction=torch.zeros_like(start).flatten(1),
             # Rivals that keep leading gain weight, so the walk settles where their boundaries meet.
             pressure=start.new_zeros(goals.shape),
+            # From the clean image to the boundary, as the last gradient put it.
+            distance=start.new_zeros(len(start)),
         )
 
     @property
     def length(self) -> Tensor:
         return _length((self.points - self.state.clean).flatten(1))
 
+    @property
+    def steadiness(self) -> Tensor:
+        """1 where the last gradients all pointed the same way, and less the more they turned."""
+        return _length(self.state.direction)
+
     def advance(self, steering: Steering, scores: Scores, step: Step, at: Tensor) -> Tensor:
         """Takes a step, by the gradient at the nearby images `at`. Returns the model's outputs."""
 
-        def lead_in(outputs: Tensor, raised: Tensor, beaten: Tensor, pressure: Tensor) -> Tensor:
-            values = scores(outputs, step.softness)
-            preference = _pressed(pressure, values, step).masked_fill(~beaten, -torch.inf)
+        def lead_in(values: Tensor, raised: Tensor, beaten: Tensor, pressure: Tensor) -> Tensor:
+            preference = pressure.where(beaten, -torch.inf)
             return TargetedMisclassification(raised).soft_margin(values, preference)
 
-        aim = self.state.raised, self.state.beaten, self.state.pressure
-        outputs, gradient = steering.gradient(at, lead_in, *aim)
+        def loss(outputs: Tensor, raised: Tensor, beaten: Tensor, pressure: Tensor) -> Tensor:
+            values = scores(outputs, step.softness)
+            return lead_in(values, raised, beaten, _pressed(pressure, values, step))
+
+        aim = self.state.raised, self.state.beaten
+        outputs, gradient = steering.gradient(at, loss, *aim, self.state.pressure)
         values = scores(outputs, step.softness)
+        self.state.pressure = _pressed(self.state.pressure, values, step)
         if step.shrink:
-            lead = lead_in(outputs, *aim)
+            lead = lead_in(values, *aim, self.state.pressure)
         else:  # To land it must beat every rival, not their mean.
             best_rival = values.masked_fill(~self.state.beaten, -torch.inf).amax(1)
             lead = values.gather(1, self.state.raised[:, None])[:, 0] - best_rival
-        self.state.pressure = _pressed(self.state.pressure, values, step)
         gradient = gradient.flatten(1)
         slope = _length(gradient).clamp(min=1e-20)
         self._move(gradient / slope[:, None], lead / slope, step)
@@ -87,9 +99,12 @@ class Walk(ActiveSet):
         # Pixels that the direction pushes out of [0, 1] will not move, so the others must go on.
         free = direction * (pixels != (direction > 0))
         free_length = _length(free).clamp(min=1e-12)
+        if step.estimates:
+            slope = _length(normal * (pixels != (normal > 0))).clamp(min=1e-12)
+            self.state.distance = length - past_boundary / slope
         missing = step.shrink * vecdot(normal, delta) + step.overshoot * length - past_boundary
         gain = vecdot(free, normal).maximum(free_length.square() / 2)
-        longest = step.reach * length.clamp(min=SHORTEST_SCALE) / free_length
+        longest = step.reach * length.clamp(min=step.least_scale) / free_length
         amount = (missing / gain).nan_to_num(0).clamp(min=0).minimum(longest)
         moved = torch.add(pixels, delta, alpha=-step.shrink).addcmul_(amount[:, None], direction)
         self.points = moved.clamp_(0, 1).view_as(self.state.clean)
