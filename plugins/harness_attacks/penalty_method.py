@@ -15,13 +15,13 @@ from torch import Tensor
 from harness.search import NORMS, ActiveSet, Steering
 from harness_attacks.line_search import Accepts, onto_boundary
 
-CHECKS_PER_ROUND = 10
-# Adam swings past the boundary and back, and half a swing would look like a stall.
-FEWEST_STEPS_PER_CHECK = 20
-# The least gain between checks, as a share of the loss, before and after a success.
+# Progress is measured over a span of two checks. Adam swings past the boundary and back, and half
+# a swing would look like a stall.
+CHECKS_PER_ROUND, FEWEST_STEPS_PER_CHECK = 20, 10
+# The least gain in a span, as a share of the loss: on the way to a success, and otherwise.
 STALLED, SETTLED = 2e-3, 3e-2
-# For how many checks a gain is expected to go on.
-AHEAD = 2
+# For how many spans a gain is expected to go on, and for how many at best.
+AHEAD, FAR_AHEAD = 2, 8
 Decay = Annotated[float, pydantic.Field(gt=0, le=1)]
 
 
@@ -127,8 +127,8 @@ def _minimise(
         rates=torch.full_like(weights, settings.step_size),
         mean=torch.zeros_like(found.points),
         square=torch.zeros_like(found.points),
-        lowest=torch.full_like(weights, math.inf),
-        lowest_before=torch.full_like(weights, math.inf),
+        # The lowest loss and penalty: now, at the last check and at the one before.
+        lowest=weights.new_full((len(weights), 3, 2), math.inf),
     )
     for step in search.steps(settings.steps):
         images, rows, now = search.points, search.rows, search.state
@@ -138,27 +138,31 @@ def _minimise(
         if settings.confidence:
             success &= lead >= settings.confidence
         search.offer(images, torch.where(success, -size, math.nan))
-        loss = size.square() + now.weights * penalty(lead, settings.confidence)
-        now.lowest = now.lowest.minimum(loss)
+        shortfall = penalty(lead, settings.confidence)
+        loss = size.square() + now.weights * shortfall
+        now.lowest[:, 0].clamp_(max=torch.stack([loss, shortfall], 1))
         now.rates = torch.where(success, now.rates * settings.step_decay, now.rates)
         update = _adam(gradient.add_(delta, alpha=2), now.mean, now.square, step + 1)
         images.addcmul_(update, now.rates.view(-1, 1, 1, 1)).clamp_(0, 1)
         if search.checking and settings.stop_early:
             succeeded = search.best_scores[search.places].isfinite()
-            search.finish(~_promising(now.lowest, now.lowest_before, succeeded, now.record))
-            now.lowest_before = now.lowest
+            search.finish(~_promising(now.lowest[:, 0], now.lowest[:, 2], succeeded, now.record))
+            now.lowest = now.lowest[:, [0, 0, 1]]
     return search
 
 
-def _promising(loss: Tensor, loss_before: Tensor, succeeded: Tensor, record: Tensor) -> Tensor:
-    """The rows whose round may still change something.
+def _promising(lowest: Tensor, earlier: Tensor, succeeded: Tensor, record: Tensor) -> Tensor:
+    """The rows whose round may still change something, from their lowest loss and penalty.
 
     After a success, the next λ is settled. Then only a smaller success counts, which takes a loss
-    clearly below `record`, the smallest ‖δ‖² of earlier rounds.
+    clearly below `record`, the smallest ‖δ‖² of earlier rounds. Before one, the loss must fall, and
+    unless it falls fast the penalty must be on its way to 0.
     """
-    gain = loss_before - loss
-    closing_in = (gain > SETTLED * loss) & (loss - AHEAD * gain < (1 - SETTLED) * record)
-    return torch.where(succeeded, closing_in, gain > STALLED * loss)
+    (loss, shortfall), (gain, advance) = lowest.T, (earlier - lowest).T
+    falling = gain > SETTLED * loss
+    closing_in = falling & (loss - AHEAD * gain < (1 - SETTLED) * record)
+    arriving = (gain > STALLED * loss) & (FAR_AHEAD * advance > shortfall)
+    return torch.where(succeeded, closing_in, falling | arriving)
 
 
 def _adam(gradient: Tensor, mean: Tensor, square: Tensor, step: int) -> Tensor:
