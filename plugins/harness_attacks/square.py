@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import groupby, islice, product
 from typing import Annotated
 
 import torch
@@ -26,6 +27,10 @@ FIRST_AREA = 0.8
 SHORTEST_SCHEDULE = 1000
 # Under a query limit, this many queries are averaged for each step on a random model.
 METERED_DRAWS = 4
+# How often progress is reviewed in a run, at least so many steps apart.
+REVIEWS, FEWEST_STEPS_PER_REVIEW = 40, 16
+# An image is given up if it would fall short even at this many times its recent pace.
+OPTIMISM = 3.0
 
 
 @attack(norms=tuple(NORMS), other_threats=True, gradient=False, scores=True, metered=True)
@@ -34,13 +39,21 @@ def square(
     *,
     steps: PositiveInt = 5000,
     area: Annotated[float, Field(gt=0, le=1)] = FIRST_AREA,
+    stop_early: bool = True,
 ) -> Tensor:
     """Gradient-free random search over square windows. `area` is the first window's share."""
-    return search_by_scores(task, steps, area)[0]
+    # Elsewhere the margin comes in leaps, or an attacker has the queries to spend.
+    is_steady = task.threat.name == "linf" and not (task.model.random or task.model.rejects)
+    gives_up = stop_early and is_steady and not task.threat.queries
+    return search_by_scores(task, steps, area, gives_up=gives_up)[0]
 
 
 def search_by_scores(
-    task: Task, steps: int, area: float = FIRST_AREA, patience: int | None = None
+    task: Task,
+    steps: int,
+    area: float = FIRST_AREA,
+    patience: int | None = None,
+    gives_up: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The best points, and the images whose score never moved. With `patience`, those stop."""
     model, draws = task.model, 1
@@ -59,7 +72,9 @@ def search_by_scores(
 
     scores = Scores.at_the_output(model)
     rows = torch.arange(len(task.images), device=task.images.device)
-    search = random_search(task, ask, scores, rows, steps, area, SHORTEST_SCHEDULE, patience)
+    search = random_search(
+        task, ask, scores, rows, steps, area, SHORTEST_SCHEDULE, patience, gives_up
+    )
     return search.best, search.flat
 
 
@@ -77,6 +92,7 @@ def random_search(
     area: float = FIRST_AREA,
     shortest: int = 0,
     patience: int | None = None,
+    gives_up: bool = False,
 ) -> RandomSearch:
     """`shortest` is the least number of steps over which the windows shrink."""
     search = RandomSearch(task, rows, margin=scores.margin)
@@ -84,13 +100,29 @@ def random_search(
         queries = elite_search(search, Moves(task, area), ask, steps)
     else:
         queries = _window_search(search, ask, steps, area, max(steps, shortest))
+    span, history = max(FEWEST_STEPS_PER_REVIEW, steps // REVIEWS), []
     for step in queries:
-        if not step:
-            first_scores = search.best_scores.clone()
+        if step % span == 0:
+            history.append(search.best_scores.clone())
+            if gives_up and step >= 2 * span:
+                search.finish(_out_of_reach(torch.stack(history)[:, search.places], steps / span))
         if step == patience:
-            search.finish((search.best_scores == first_scores)[search.places])
-    search.flat = (search.best_scores == first_scores) & ~search.broken[rows]
+            search.finish((search.best_scores == history[0])[search.places])
+    search.flat = (search.best_scores == history[0]) & ~search.broken[rows]
     return search
+
+
+def _out_of_reach(margins: Tensor, last_review: float) -> Tensor:
+    """From each review's margins so far. A search gains about as much with each doubling of steps.
+
+    An image is granted at least the median pace, since it may only have been unlucky. One that
+    does not move at all may yet cross a plateau.
+    """
+    now = len(margins) - 1
+    pace = (margins[now] - margins[now // 2]) / math.log2(now / (now // 2))
+    pace = pace.maximum(pace.nanmedian())
+    reach = margins[now] + OPTIMISM * pace * math.log2(last_review / now)
+    return (reach < 0) & (pace > 0) & (margins[now] > margins[0])
 
 
 def _window_search(
@@ -101,16 +133,36 @@ def _window_search(
     moves = {"linf": (_stripes, _flip), "l2": (_bumps, _move_mass), **SPARSE_MOVES}
     first, propose = moves.get(task.threat.name, (_stripes, _repaint))
     height, width = task.images.shape[2:]
-    corners = uniform(task, steps, 4).tolist()
+    shares = (area / 2 ** bisect.bisect_left(HALVINGS, n * 10_000 / span) for n in range(steps))
+    sides = [min(max(round(math.sqrt(s * height * width)), 1), height, width) for s in shares]
+    if propose is _flip:
+        runs = (islice(_tiles(task, side), len(list(run))) for side, run in groupby(sides))
+        corners = [corner for run in runs for corner in run]
+    else:
+        corners = uniform(task, steps, 4).tolist()
     search.best = region.confine(region.clean + first(task, region.clean))
     for step in search.steps(steps):
-        share = area / 2 ** bisect.bisect_left(HALVINGS, step * 10_000 / span)
-        side = min(max(round(math.sqrt(share * height * width)), 1), height, width)
         candidates = search.best.index_select(0, search.places)
         if step:
-            candidates = propose(task, search.region, candidates, side, corners[step])
+            candidates = propose(task, search.region, candidates, sides[step], corners[step])
         search.observe(candidates, ask(candidates, search.rows))
         yield step
+
+
+def _tiles(task: Task, side: int) -> Iterator[list[float]]:
+    """Windows that cover the image once, in random order, and then again on a shifted grid.
+
+    Drawn independently, many would fall where the last ones did, and few at the edges.
+    """
+
+    def places(length: int, shift: float) -> list[float]:
+        free, starts = length - side, range(-int(shift * side), length - side // 2, side)
+        inside = (min(max(start, 0), free) for start in starts if start >= -side / 2)
+        return [(start + 0.5) / (free + 1) for start in inside]
+
+    while True:
+        grid = list(product(*map(places, task.images.shape[2:], uniform(task, 2).tolist())))
+        yield from (list(grid[each]) for each in uniform(task, len(grid)).argsort().tolist())
 
 
 def _signs(task: Task, *shape: int) -> Tensor:
