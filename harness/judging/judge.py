@@ -73,6 +73,36 @@ def verdict(model: Classifier, images: Tensor, criterion: Criterion, seed: int) 
         picking = torch.stack([decide(outputs) for outputs in picked])
         margins = torch.stack([criterion.margin(outputs) for outputs in picked]).cpu()
         firmness = (margins.mean(0) / margins.std(0)).nan_to_num(0, 1e9, -1e9)
+    return _tally(model, criterion, scoring, picking, firmness)
+
+
+def _verdict_beside(
+    clean: Arrays,
+    changed: Tensor,
+    model: Classifier,
+    images: Tensor,
+    criterion: Criterion,
+    seed: int,
+) -> Arrays:
+    """The verdict, without asking again about images on which the `clean` verdict was given."""
+    if model.random:
+        # Each image's draws depend on the whole batch, and only their shares are kept.
+        is_same_question = criterion.direction < 0 and criterion.rejection is None
+        if is_same_question and not changed.any():
+            return dict(clean)
+        return verdict(model, images, criterion, seed)
+    decisions = torch.tensor(clean["prediction"], device=images.device)
+    decisions = decisions.masked_fill(decisions == REJECTED, model.classes)
+    if changed.any():
+        with seeded(derive_seed(seed, "score")):
+            decisions[changed] = decide(model.predict(images[changed]))
+    return _tally(model, criterion, decisions[None], decisions[None], torch.zeros(len(images)))
+
+
+def _tally(
+    model: Classifier, criterion: Criterion, scoring: Tensor, picking: Tensor, firmness: Tensor
+) -> Arrays:
+    """`scoring` and `picking` have a row of decisions for each draw."""
     rejected = scoring == model.classes
     return _as_arrays(
         prediction=scoring.masked_fill(rejected, REJECTED).cpu().mode(0).values,
@@ -92,14 +122,20 @@ def judge(
     threat: Threat,
     eps: float,
     seed: int,
+    clean: Arrays | None = None,
 ) -> Arrays:
     """The verdict on admitted proposals, their distances, and whether they survive 8 bits.
 
     `survives_8bit` is of the nearest 8-bit image within `eps`, which lies at `distance_8bit`. With
     no budget, `survives_8bit_inward` is of the nearest one within the candidate's own distance.
+    `clean` is this model's verdict on the `images` against their labels, under the same seed.
     """
     candidates = threat.images_of(proposals, images)
-    result = verdict(model, candidates, criterion, seed)
+    if clean is None:
+        result = verdict(model, candidates, criterion, seed)
+    else:
+        changed = (candidates != images).flatten(1).any(1)
+        result = _verdict_beside(clean, changed, model, candidates, criterion, seed)
     proposals, candidates, images = proposals.cpu(), candidates.cpu(), images.cpu()
     sizes = [_sizes(threat, *piece) for piece in _pieces(proposals, candidates, images)]
     distance, euclidean = torch.cat(sizes, 1)
@@ -110,7 +146,7 @@ def judge(
         distances = torch.full_like(distance, math.inf)
         if len(rows):
             found, pieces = candidates[rows], _pieces(proposals[rows], images[rows])
-            parts = [threat.in_8_bits(new, clean, budget) for new, clean in pieces]
+            parts = [threat.in_8_bits(new, old, budget) for new, old in pieces]
             rounded, distances[rows], survives[rows] = map(torch.cat, zip(*parts, strict=True))
             if (moved := survives[rows] & (rounded != found).flatten(1).any(1)).any():
                 asked = criterion[rows[moved].to(model.device)]

@@ -221,6 +221,7 @@ class AttackUnit(Unit):
             metered=self.traits.metered,
             proves=self.proves,
             minds_rejection=self.traits.minds_rejection,
+            clean=clean,
         )
 
     def outcomes(self, job: Sequence[Unit], inputs: Inputs) -> Iterator[Outcome]:

@@ -59,6 +59,8 @@ class Attempt:
     metered: bool = False
     proves: bool = False
     minds_rejection: bool = False
+    # The model's verdict on the images as they are, which stands for those that stay so.
+    clean: Arrays | None = None
 
     def outcomes(self, model: Classifier, budgets: Sequence[float]) -> Iterator[Outcome]:
         """One search, then a verdict for each budget. Only a scalable attack takes several."""
@@ -75,13 +77,15 @@ class Attempt:
                     columns[name][part.rows.cpu().numpy()] = values.cpu().numpy()
             if isinstance(self.threat, Transformation):
                 columns["parameters"] = proposals.cpu().numpy()
-            record = Record(self.judged(model, proposals, eps) | columns, facts)
+            record = Record(self.judged(model, proposals, eps, self.clean) | columns, facts)
             yield Outcome(record, self.threat.images_of(proposals, images).cpu().numpy())
 
-    def judged(self, model: Classifier, proposals: Tensor, eps: float) -> Arrays:
+    def judged(
+        self, model: Classifier, proposals: Tensor, eps: float, clean: Arrays | None = None
+    ) -> Arrays:
         task = self._task(model, eps)
         return judge(
-            model, task.images, proposals, task.criterion, self.threat, eps, self.draws_seed
+            model, task.images, proposals, task.criterion, self.threat, eps, self.draws_seed, clean
         )
 
     def _empty_columns(self) -> Arrays:

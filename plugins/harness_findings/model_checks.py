@@ -24,8 +24,8 @@ SUSPICIOUS_SHARE = 0.3
 def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator[Finding]:
     facts = results.record["models"][model]
     searched = [name for name, each in results.record["threats"].items() if not each["of"]]
-    rows = results.headline[results.headline["model"] == model]
-    rows = rows[rows["threat"].isin(searched)]
+    rows = results.headline
+    rows = rows[(rows["model"] == model) & rows["threat"].isin(searched)]
     accuracy, chance = rows["clean_accuracy"].iloc[0], 1 / facts["classes"]
     seen = f"Clean accuracy is {accuracy:.1%}, and chance is {chance:.1%}"
     if rejected := rows["clean_rejected"].iloc[0]:
