@@ -1,8 +1,11 @@
 """Corrupted images from the library imagecorruptions-imaug."""
 
 import importlib.metadata
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -87,7 +90,11 @@ def corrupted(images: Levels, corruption: str, severity: int, seed: int) -> Leve
     padded = np.pad(images, [(0, 0), (0, 0), (top, top), (left, left)], "symmetric")
     coloured = np.repeat(padded, 3 // channels, axis=1).transpose(0, 2, 3, 1)
 
+    frost = _frost_that_remembers()
+
     def one(image: Levels) -> Any:
+        if corruption == "frost":
+            return np.uint8(frost(image, severity))
         own = {"seed": np.random.randint(2**31)} if corruption in TAKE_A_SEED else {}
         return corrupt(np.ascontiguousarray(image), severity, corruption, **own)
 
@@ -96,3 +103,22 @@ def corrupted(images: Levels, corruption: str, severity: int, seed: int) -> Leve
         made = np.stack([thread.submit(one, image).result() for image in coloured])
     cut = made.transpose(0, 3, 1, 2)[..., top : top + height, left : left + width]
     return np.asarray(cut if channels == 3 else cut[:, 1:2])
+
+
+def _frost_that_remembers() -> Callable[[Levels, int], Any]:
+    """The library's `frost` reads and resizes one of six photographs anew for each image.
+
+    That takes as long as all other corruptions together. This is the same function, with an OpenCV
+    of its own that does each once.
+    """
+    cv2, frost = import_library("cv2"), import_library("imagecorruptions.corruptions").frost
+    resized: dict[object, Any] = {}
+
+    def resize(photograph: Levels, **options: Any) -> Any:
+        if (key := (id(photograph), *options.items())) not in resized:
+            # With the photograph, whose id then stays its own.
+            resized[key] = photograph, cv2.resize(photograph, **options)
+        return resized[key][1]
+
+    own = SimpleNamespace(**vars(cv2) | {"imread": cache(cv2.imread), "resize": resize})
+    return FunctionType(frost.__code__, frost.__globals__ | {"cv2": own})
