@@ -1,6 +1,7 @@
 """Images that nothing in the product is tuned to: 3×18×18, in six classes, in every format."""
 
 import json
+import runpy
 import warnings
 from pathlib import Path
 
@@ -16,6 +17,13 @@ from harness.search import seeded
 
 CLASSES, SIDE, TRAINING_IMAGES = 6, 18, 2000
 CNN = {"use": "cnn", "width": 8, "train": {"epochs": 2}}
+CHECKPOINTS = 101
+NET = f"""from torch import nn
+
+def net():
+    features = nn.Conv2d(3, 8, 3, stride=3), nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*features, nn.Linear(8 * {SIDE // 3}**2, {CLASSES}))
+"""
 ARRAYS = {"use": "npz", "path": "data.npz"}
 
 
@@ -63,6 +71,24 @@ def write_models(folder):
     with np.load(folder / "data.npz") as arrays:
         rows = arrays["x_train"].reshape(TRAINING_IMAGES, -1) / 255
         joblib.dump(LogisticRegression(tol=1e-2).fit(rows, arrays["y_train"]), folder / "model.pkl")
+
+
+def write_checkpoints(folder):
+    """A small ReLU network in `net.py`, saved every third step of its training."""
+    (folder / "net.py").write_text(NET)
+    (folder / "saved").mkdir()
+    with np.load(folder / "data.npz") as arrays:
+        images = torch.tensor(arrays["x_train"]).permute(0, 3, 1, 2) / 255
+        labels = torch.tensor(arrays["y_train"])
+    with seeded(0):
+        net = runpy.run_path(str(folder / "net.py"))["net"]()
+        optimizer = torch.optim.Adam(net.parameters(), 0.005)
+        for epoch in range(CHECKPOINTS):
+            for rows in torch.randint(TRAINING_IMAGES, (3, 64)):
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(net(images[rows]), labels[rows]).backward()
+                optimizer.step()
+            torch.save(net.state_dict(), folder / "saved" / f"epoch-{epoch}.pt")
 
 
 def write_suite(folder, changes):

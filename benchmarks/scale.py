@@ -1,11 +1,14 @@
 """Every feature at a small size and at ten times the usual size; workers; and tiny units.
 
-python benchmarks/scale.py [features] [workers] [units] [--only FEATURE ...] [--no-peers]
+python benchmarks/scale.py [features] [workers] [units] [--only FEATURE ...] [--sizes N ...]
+                           [--no-peers] [--no-commands]
+
+`features --sizes 50 --no-peers` is the small set. *Growth* is the time at the largest size over
+that at the one before.
 """
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 from functools import partial
@@ -17,14 +20,14 @@ import harness
 from common import command, load, show, timed
 from features import FEATURES
 from harness.storage.cache import describe_cache
-from made_up import write_data, write_models, write_suite
+from made_up import ARRAYS, SIDE, write_checkpoints, write_data, write_models, write_suite
 
-SMALL, USUAL, LARGE = 50, 500, 5000
+SIZES = (50, 500, 5000)
+COMMANDS = ("cached run", "check", "report", "diff", "diff across changes", "cache", "evaluate")
 
 
-def run_here(suite, fresh=True):
-    out = suite.with_name("out")
-    results, seconds = timed(harness.run, suite, out=out, fresh=fresh, progress=False)
+def run_here(suite):
+    results, seconds = timed(harness.run, suite, out=suite.with_name("out"), progress=False)
     assert results.exit_status == 0, results.record["failures"]
     return results, seconds
 
@@ -41,67 +44,84 @@ def answer(results):
     return f"L2 {row.median_distance:.4f}" if row.norm == "l2" else f"{row.robust_accuracy:.2%}"
 
 
-def time_feature(feature, folders, with_peer):
+def time_feature(feature, folders, with_peer, commands_at):
     """Models are trained beforehand, and the first small run pays for imports and kernels."""
 
-    def ours(folder):
-        if feature.trains:
-            shutil.rmtree(harness.cache_folder() / "models", ignore_errors=True)
-        return write_suite(folder, feature.changes)
+    def prepared(changes, count):
+        if feature.one_in > 1:
+            changes = changes | {"data": ARRAYS | {"samples": count // feature.one_in}}
+        feature.prepare(suite := write_suite(folders[count], changes))
+        return suite
 
-    def peer(folder):
+    def peer(count):
         if callable(feature.peer):
-            return "", timed(feature.peer, folder)[1]
-        results, seconds = run_here(write_suite(folder, feature.peer))
+            return "", timed(feature.peer, folders[count])[1]
+        results, seconds = run_here(prepared(feature.peer, count))
         return answer(results), seconds
 
-    row = {}
-    run_here(ours(folders[SMALL]))
-    for count, folder in folders.items():
-        results, row[f"{count} API s"] = run_here(ours(folder))
-        if count != USUAL:
-            row[f"{count} CLI s"], row[f"{count} MB"] = run_command(ours(folder), "--fresh")
+    row, smallest, largest = {"one image in": feature.one_in}, min(folders), max(folders)
+    run_here(prepared(feature.changes, smallest))
+    for count in folders:
+        results, row[f"{count} API s"] = run_here(prepared(feature.changes, count))
+        if count in commands_at:
+            row[f"{count} CLI s"], row[f"{count} MB"] = run_command(
+                prepared(feature.changes, count)
+            )
     if with_peer and feature.peer:
-        peer(folders[SMALL])
+        peer(smallest)
         row |= {
             "answer": "" if callable(feature.peer) else answer(results),
             "peer": feature.peer_name,
         }
-        for count in (SMALL, LARGE):
-            row["its answer"], row[f"{count} peer s"] = peer(folders[count])
-        row["times as fast"] = row[f"{LARGE} peer s"] / row[f"{LARGE} API s"]
+        for count in dict.fromkeys((smallest, largest)):
+            row["its answer"], row[f"{count} peer s"] = peer(count)
+        row["times as fast"] = row[f"{largest} peer s"] / row[f"{largest} API s"]
     return row
 
 
-def other_commands(folder):
+def other_commands(folder, count):
     """Each as a Python call, and as the words of a command if it has one."""
-    suite, out = write_suite(folder, {}), folder / "out"
-    run_here(suite)
+    out, changed = folder / "out", folder / "changed"
+    fewer = ARRAYS | {"samples": count // 2, "size": SIDE + 2, "classes": [4, 2, 1, 0]}
+    harness.run(write_suite(folder, {"data": fewer}), out=changed, progress=False)
+    run_here(suite := write_suite(folder, {}))
     models, images, labels = load(suite)
     evaluate = partial(harness.evaluate, models["m"].module, images, labels, out=folder / "other")
-    yield "cached run", partial(run_here, suite, fresh=False), ["run", suite, "--out", out]
-    yield "check", partial(harness.check, suite), ["check", suite]
-    yield "report", partial(harness.report, out), ["report", out]
-    yield "diff", partial(harness.diff, out, out), ["diff", out, out]
-    yield "cache", describe_cache, ["cache"]
-    yield "evaluate", partial(evaluate, eps=0.016, attacks=["fgsm"], progress=False), None
+    calls = (
+        (partial(run_here, suite), ["run", suite, "--out", out]),
+        (partial(harness.check, suite), ["check", suite]),
+        (partial(harness.report, out), ["report", out]),
+        (partial(harness.diff, out, out), ["diff", out, out]),
+        (partial(harness.diff, out, changed), ["diff", out, changed]),
+        (describe_cache, ["cache"]),
+        (partial(evaluate, eps=0.016, attacks=["fgsm"], progress=False), None),
+    )
+    return dict(zip(COMMANDS, calls, strict=True))
 
 
-def features(scratch, only=(), with_peers=True):
-    folders = {count: scratch / str(count) for count in (SMALL, USUAL, LARGE)}
+def features(scratch, only, sizes, with_peers, with_commands):
+    folders = {count: scratch / str(count) for count in sorted(set(sizes))}
     for count, folder in folders.items():
         folder.mkdir()
         write_data(folder, count)
         write_models(folder)
-    rows = {name: time_feature(FEATURES[name], folders, with_peers) for name in only or FEATURES}
-    for count, folder in folders.items() if not only else ():
-        for name, call, words in other_commands(folder):
-            row = rows.setdefault(name, {})
+        write_checkpoints(folder)
+    commands_at = (min(sizes), max(sizes)) if with_commands else ()
+    rows = {}
+    for name in (each for each in only if each in FEATURES):
+        print(name, file=sys.stderr, flush=True)
+        rows[name] = time_feature(FEATURES[name], folders, with_peers, commands_at)
+    chosen = [each for each in only if each in COMMANDS]
+    for count, folder in folders.items() if chosen else ():
+        calls = other_commands(folder, count)
+        for name in chosen:
+            row, (call, words) = rows.setdefault(name, {"one image in": 1}), calls[name]
             row[f"{count} API s"] = timed(call)[1]
-            if words and count != USUAL:
+            if words and count in commands_at:
                 row[f"{count} CLI s"], row[f"{count} MB"] = command("-m", "harness", *words)
-    for row in rows.values():
-        row["growth"] = row[f"{LARGE} API s"] / row.pop(f"{USUAL} API s")
+    for row in rows.values() if len(folders) > 1 else ():
+        *_, before, last = (row[f"{count} API s"] for count in folders)
+        row["growth"] = last / before
     show("Features", [{"feature": name} | row for name, row in rows.items()])
 
 
@@ -158,10 +178,16 @@ def units(scratch, attacks=100):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="features, workers or units")
-    parser.add_argument("--only", nargs="+", default=(), choices=FEATURES, metavar="FEATURE")
+    names = [*FEATURES, *COMMANDS]
+    parser.add_argument("--only", nargs="+", default=names, choices=names, metavar="FEATURE")
+    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES, help="Numbers of images.")
+    parser.add_argument("--no-commands", action="store_true", help="Times the API alone.")
     parser.add_argument("--no-peers", action="store_true", help="They take most of the time.")
     arguments = parser.parse_args()
-    chosen = partial(features, only=arguments.only, with_peers=not arguments.no_peers)
+    if min(arguments.sizes) < SIZES[0]:
+        parser.error(f"expected sizes from {SIZES[0]}")
+    sides = {"with_peers": not arguments.no_peers, "with_commands": not arguments.no_commands}
+    chosen = partial(features, only=arguments.only, sizes=arguments.sizes, **sides)
     parts = {"features": chosen, "workers": workers, "units": units}
     for part in arguments.parts or parts:
         with tempfile.TemporaryDirectory() as temporary:
