@@ -1,8 +1,8 @@
-"""Run by test_models_on_devices.py in a process of their own, as on_mock_gpu.py is."""
+"""Run by test_devices.py and benchmarks/gpu.py, together with on_mock_gpu.py."""
 
-import mock_gpu
 import pytest
 import torch
+from tested_device import DEVICE
 from torch import nn
 
 from harness.search import Classifier, gradient_if_any, seeded
@@ -17,9 +17,9 @@ IMAGES, _ = labelled(8)
 
 
 def assert_same_on_the_gpu(model):
-    there = IMAGES.to(mock_gpu.DEVICE).requires_grad_()
-    outputs = model.to(mock_gpu.DEVICE)(there)
-    assert outputs.device == mock_gpu.DEVICE
+    there = IMAGES.to(DEVICE).requires_grad_()
+    outputs = model.to(DEVICE)(there)
+    assert outputs.device == DEVICE
     torch.testing.assert_close(outputs.cpu(), linear()(IMAGES))
     (gradient,) = torch.autograd.grad(outputs[:, 0].sum(), there)
     torch.testing.assert_close(gradient.cpu()[0].flatten(), linear()[1].weight[0])
@@ -34,7 +34,7 @@ def test_torchscript_follows_the_images(finish, tmp_path):
     assert model.__reduce__() == (Scripted, (saved,))
 
 
-@pytest.mark.parametrize("device", ["cpu", mock_gpu.DEVICE])
+@pytest.mark.parametrize("device", ["cpu", DEVICE])
 def test_a_function_gets_its_images_where_its_weights_are(device):
     network = linear().to(device)
     assert_same_on_the_gpu(Function(lambda images: network(images)))
@@ -45,8 +45,8 @@ def test_a_rebuilt_model_stays_on_the_device(name):
     with seeded(0):
         network = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.LazyLinear(5))
         network(IMAGES)
-    there = IMAGES.to(mock_gpu.DEVICE)
-    model = Classifier.of(WRAPPINGS[name](network.to(mock_gpu.DEVICE)), there)
+    there = IMAGES.to(DEVICE)
+    model = Classifier.of(WRAPPINGS[name](network.to(DEVICE)), there)
     rebuilt = rebuild(model, Scores(None, False), there).model
     assert rebuilt(there).argmax(1).equal(model(there).argmax(1))
     assert gradient_if_any(rebuilt, there).any()

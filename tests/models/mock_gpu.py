@@ -4,6 +4,7 @@ It refuses to mix with CPU tensors or to become a NumPy array. It cannot be take
 """
 
 from collections import Counter
+from functools import partial
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
@@ -16,18 +17,18 @@ waits = Counter()
 
 ANSWERS_THE_HOST = {"_local_scalar_dense", "equal", "masked_select", "nonzero", "_unique2"}
 TAKES_CPU_INDICES = {"index", "index_put", "index_put_", "_index_put_impl_"}
+# These touch no memory, so the CPU's kernels serve any device.
+VIEWS = {aten.as_strided.default, aten.view.default, aten._reshape_alias.default}
+# Their generic versions would call for kernels of the device's own, or for several slow ones.
+GENERIC = (
+    *(aten.convolution.default, aten.convolution_backward.default, aten.copy_.default),
+    *(aten.clone.default, aten.sum.default, aten.mean.default),
+)
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
 
-def alias_on_cpu(value):
-    if isinstance(value, torch.device) and value.type == DEVICE.type:
-        return torch.device("cpu")
-    if isinstance(value, torch.UntypedStorage):
-        return value.memory
-    if not (isinstance(value, torch.Tensor) and value.device.type == DEVICE.type):
-        return value
-    memory = value.untyped_storage().memory
-    return torch.empty(0, dtype=value.dtype).set_(memory, *layout_of(value))
+def alias_on_cpu(tensor, storage):
+    return torch.empty(0, dtype=tensor.dtype).set_(storage.memory, *layout_of(tensor))
 
 
 def layout_of(tensor):
@@ -67,36 +68,43 @@ def inspect(name, tensors):
 
 def mapped(function, value):
     """An operator's values nest only in tuples and lists, so torch's slower pytrees can rest."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return [mapped(function, each) for each in value]
     return function(value)
 
 
 def run_on_cpu(operator, *arguments, **keywords):
-    mapped((values := []).append, (arguments, *keywords.values()))
-    tensors = [each for each in values if isinstance(each, torch.Tensor)]
-    inspect(operator.overloadpacket.__name__, tensors)
-    if (generator := keywords.get("generator")) and generator._cdata not in Generator.on_device:
-        raise RuntimeError(f"{operator} expected a generator on {DEVICE}")
-    aliases = {id(each): alias_on_cpu(each) for each in tensors}
-    originals = {id(aliases[id(each)]): each for each in tensors}
-    storages = [each.untyped_storage() for each in tensors if not each.is_cpu]
-    known = {(each.memory._cdata, each.data_ptr()): each for each in storages}
+    """Tests spend most of their time here, so it passes over the values only once."""
+    tensors, originals, known = [], {}, {}
 
     def there(value):
-        return aliases[id(value)] if torch.is_tensor(value) else alias_on_cpu(value)
+        if isinstance(value, torch.Tensor):
+            tensors.append(alias := value)
+            if not value.is_cpu:
+                storage = value.untyped_storage()
+                known[storage.memory._cdata, storage.data_ptr()] = storage
+                alias = alias_on_cpu(value, storage)
+            originals[id(alias)] = value
+            return alias
+        if isinstance(value, torch.device):
+            return torch.device("cpu") if value.type == DEVICE.type else value
+        return value.memory if isinstance(value, torch.UntypedStorage) else value
 
     def back(value):
-        if not torch.is_tensor(value):
+        if not isinstance(value, torch.Tensor):
             return value
         original = originals.get(id(value))
         return value if original is value else alias_on_device(value, known, original)
 
-    if operator.overloadpacket is aten.remainder:  # Its divisor arrives as a plain number.
+    arguments = mapped(there, arguments)
+    keywords = {key: mapped(there, each) for key, each in keywords.items()}
+    inspect(name := operator.overloadpacket.__name__, tensors)
+    if (generator := keywords.get("generator")) and generator._cdata not in Generator.on_device:
+        raise RuntimeError(f"{operator} expected a generator on {DEVICE}")
+    if name == "remainder":  # Its divisor arrives as a plain number.
         operator = aten.remainder
-    keywords = {name: mapped(there, each) for name, each in keywords.items()}
-    results = operator(*mapped(there, arguments), **keywords)
-    return tuple(mapped(back, results)) if isinstance(results, tuple) else mapped(back, results)
+    results = mapped(back, returned := operator(*arguments, **keywords))
+    return tuple(results) if isinstance(returned, tuple) else results
 
 
 class Generator(torch.Generator):
@@ -115,13 +123,21 @@ def clone_storage(storage, usual=torch.UntypedStorage.clone):
     )
 
 
-def running(operator):
-    return lambda *arguments, **keywords: run_on_cpu(operator, *arguments, **keywords)
+def operators_with_cpu_kernels():
+    for name in torch._C._dispatch_get_registrations_for_dispatch_key("CPU"):
+        if name.startswith("aten::"):
+            packet, _, overload = name.removeprefix("aten::").partition(".")
+            yield getattr(getattr(aten, packet), overload or "default")
+
+
+def kernel_of(operator):
+    if operator in VIEWS:
+        return partial(operator.redispatch, CPU_KERNEL)
+    return partial(run_on_cpu, operator)
 
 
 everything, some = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
 everything.fallback(run_on_cpu, "PrivateUse1")
-# These have generic versions that would call for kernels of the device's own.
-for each in (aten.convolution, aten.convolution_backward, aten.copy_):
-    some.impl(each.default, running(each.default), "PrivateUse1")
+for each in (*operators_with_cpu_kernels(), *GENERIC):
+    some.impl(each, kernel_of(each), "PrivateUse1")
 torch.Generator, torch.UntypedStorage.clone = Generator, clone_storage

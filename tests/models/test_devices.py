@@ -1,10 +1,9 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+import warm
 from harness import InputError
 from harness.execution.worker import own_device
 from harness.models.devices import choose_device, has_fast_bfloat16, repeatable_float32
@@ -15,9 +14,7 @@ from harness.models.devices import choose_device, has_fast_bfloat16, repeatable_
     reason="this torch cannot have a device that is written in Python",
 )
 def test_on_a_mock_gpu():
-    checks = Path(__file__).with_name("on_mock_gpu.py")
-    done = subprocess.run([sys.executable, "-m", "pytest", checks], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    warm.output_of("-m", "pytest", *sorted(Path(__file__).parent.glob("*on_mock_gpu.py")))
 
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"

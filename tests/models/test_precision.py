@@ -1,13 +1,13 @@
 """Each case runs in a fork, since torch's first state cannot be set again."""
 
 import itertools
-import multiprocessing
 import operator
 import random
 
 import pytest
 import torch
 
+import warm
 from harness.models.devices import repeatable_float32
 
 HAS_TREE = hasattr(torch.backends, "fp32_precision")
@@ -62,7 +62,7 @@ def after_undoing_a_parent(name):
 
 
 def in_forks(function, cases):
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+    with warm.FORKS.Pool(1, maxtasksperchild=1) as pool:
         return pool.map(function, cases, chunksize=1)
 
 

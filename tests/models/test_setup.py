@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import harness
-from toys import Through, codes, labelled, linear, row, suite
+from toys import Through, codes, labelled, linear, row, shorten_searches, suite
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
@@ -336,7 +336,10 @@ def named():
     return [Plugin()], truth
 
 
-def test_each_named_model_has_its_own_figure_whatever_else_is_in_the_suite(run, named, tmp_path):
+def test_each_named_model_has_its_own_figure_whatever_else_is_in_the_suite(
+    run, named, tmp_path, monkeypatch
+):
+    shorten_searches(monkeypatch, 10)
     plugins, truth = named
     data = as_folders(tmp_path / "images", WORDS)
 
