@@ -4,9 +4,12 @@ import ast
 import importlib.metadata
 import importlib.util
 import inspect
+import os
 import pkgutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +78,17 @@ class Component:
         return ""
 
 
+def _state_of(folder: str) -> tuple[str, int]:
+    path = Path(folder).absolute()
+    return str(path), path.stat().st_mtime_ns if os.access(path, os.F_OK) else 0
+
+
+@lru_cache(1)
+def _entry_points(search_path: object) -> importlib.metadata.EntryPoints:
+    """This reads a file of every package, so it is done again only once a folder has changed."""
+    return importlib.metadata.entry_points(group="harness")
+
+
 class Registry:
     """The installed plugins, and any others given as modules or objects with hooks."""
 
@@ -84,7 +98,7 @@ class Registry:
         self._defaults: list[Mapping[str, Any]] = []
         self._manager = pluggy.PluginManager("harness")
         self._manager.add_hookspecs(Hooks)
-        for entry in importlib.metadata.entry_points(group="harness"):
+        for entry in _entry_points(tuple(map(_state_of, sys.path))):
             try:
                 self.register(entry.load(), entry.name)
             except (Exception, SystemExit) as error:

@@ -198,4 +198,6 @@ def _asker(frame: FrameType | None) -> Origin | None:
         if frame.f_code.co_name == "<module>":
             return "library"
         frame = frame.f_back
+    if frame and frame.f_code.co_name == "<module>" and not frame.f_back:
+        return "library"  # The program's top level, such as a Dask worker's, is no model's code.
     return origin_of(frame.f_code.co_filename) if frame else None

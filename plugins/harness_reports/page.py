@@ -8,9 +8,11 @@ import io
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from types import CodeType
 from typing import Annotated, Any
 
 import jinja2
+from jinja2.bccache import Bucket
 from pydantic import Field
 from ruamel.yaml import YAML
 
@@ -26,6 +28,22 @@ from harness_reports.switches import Switches
 from harness_reports.views import views
 
 
+class _Compiled(jinja2.BytecodeCache):
+    """Compiling the templates takes most of a small page's time, so a process does it once."""
+
+    def __init__(self) -> None:
+        self._code: dict[tuple[str, str], CodeType | None] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.code = self._code.get((bucket.key, bucket.checksum))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._code[bucket.key, bucket.checksum] = bucket.code
+
+
+_COMPILED = _Compiled()
+
+
 def html(
     results: Results,
     sections: list[Section],
@@ -38,6 +56,7 @@ def html(
     switches = Switches(threats, results.record["models"])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("harness_reports"),
+        bytecode_cache=_COMPILED,
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -5,6 +5,7 @@ import functools
 import glob
 import hashlib
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -137,6 +138,29 @@ def test_a_look_at_the_disk_is_noted(tmp_path, reader):
     assert are_current(reads) and originals == (os.stat, os.path.exists, type(os.environ))
     file.touch()
     assert not are_current(reads)
+
+
+BESIDE_A_WATCH = """
+import os, threading
+from harness.storage.reads import noting_reads
+
+def watch():
+    with noting_reads(reads):
+        barrier.wait(), barrier.wait()
+
+reads, barrier = {}, threading.Barrier(2)
+threading.Thread(target=watch).start()
+barrier.wait()
+os.getenv("BY_THE_PROGRAM"), (lambda: os.getenv("BY_A_FUNCTION"))()
+barrier.wait()
+print(*reads)
+"""
+
+
+def test_what_the_program_does_meanwhile_is_not_noted():
+    """A Dask worker's main thread talks to the scheduler while another attacks."""
+    said = subprocess.check_output([sys.executable, "-c", BESIDE_A_WATCH], text=True)
+    assert said.strip() == "variable BY_A_FUNCTION"
 
 
 def test_a_glob_or_an_import_does_not_count_the_rest_of_a_folder(tmp_path, monkeypatch):
