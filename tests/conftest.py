@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 from pathlib import Path
 
@@ -8,6 +9,10 @@ import harness
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Some tests take more threads than there are free cores, where waiting threads must not spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+if "HARNESS_TEST_DEVICE" not in os.environ:  # The other tests expect the CPU's results.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # With all the libraries loaded, a full collection takes about a second.
 gc.set_threshold(20_000, 10, 100)
 
@@ -31,8 +36,23 @@ def real_data():
     """The folder with data/ and checkpoints/."""
     folder = os.environ.get("HARNESS_TEST_DATA")
     if not folder or not Path(folder, "checkpoints").is_dir():
-        pytest.skip("HARNESS_TEST_DATA does not name the folder of real data and checkpoints")
+        pytest.skip(
+            "set HARNESS_TEST_DATA to the folder of real data and checkpoints, "
+            "which docs/benchmarks.md describes"
+        )
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def imagecorruptions():
+    """Its OpenCV needs libraries of the system that a server may lack."""
+    try:
+        return importlib.import_module("imagecorruptions")
+    except ImportError as error:
+        pytest.skip(
+            f"imagecorruptions does not import ({error}): install the extra `corruptions`, "
+            "and run `apt-get install libgl1 libglib2.0-0`, or the like"
+        )
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A user's project into which faults can be planted, with the tables of an undisturbed run."""
 
+import resource
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import harness
+import warm
 from toys import labelled
 
 SUITE = """\
@@ -78,6 +80,8 @@ FILES = {
 class Project:
     # In each of two chunks: the clean pass, and three attacks at three budgets.
     attack_units = 20
+    # Every project starts alike, so the first one's run serves them all.
+    undisturbed = None
 
     def __init__(self, folder, patch):
         self.folder = folder / "project"
@@ -87,8 +91,9 @@ class Project:
         images, labels = labelled(300)
         np.savez(self.folder / "data.npz", x_test=images, y_test=labels)
         patch.setenv("FAULTS", str(self.folder))
-        patch.setenv("HARNESS_CACHE", str(folder / "undisturbed"))
-        self.undisturbed = self.run(out=folder / "reference")
+        if Project.undisturbed is None:
+            patch.setenv("HARNESS_CACHE", str(folder / "undisturbed"))
+            Project.undisturbed = self.run(out=folder / "reference")
         patch.setenv("HARNESS_CACHE", str(folder / "cache"))
         self.cache = folder / "cache"
 
@@ -107,12 +112,19 @@ class Project:
         options = {"out": self.folder / "out", "progress": False} | options
         return harness.run(self.folder / "suite.yaml", **options)
 
-    def start(self, *words, out="out", **options):
-        command = [sys.executable, "-m", "harness", "run", "suite.yaml", "--out", out, *words]
-        # Tests that run in the background would pass on their deafness to Ctrl-C.
-        options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    def start(self, *words, out="out", cold=False, **options):
+        """`cold` is for a test of all that Python does up to its exit."""
+        command = "-m", "harness", "run", "suite.yaml", "--out", out, *words
+        if not cold:
+            return warm.Python(*command, cwd=self.folder, **options)
         return subprocess.Popen(
-            command, cwd=self.folder, stderr=subprocess.PIPE, text=True, **options
+            [sys.executable, *command],
+            cwd=self.folder,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            # Tests that run in the background would pass on their deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def assert_undisturbed(self, results):
@@ -129,6 +141,11 @@ def assert_only_one_unit_failed(results, reason):
     failed = results.summary[results.summary["status"] == "failed"]
     assert failed[["attack", "eps"]].to_numpy().tolist() == [["faulty", 0.02], ["worst-case", 0.02]]
     assert reason in failed["reason"].iloc[0]
+
+
+def small_disk():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
 
 def wait_until(condition, seconds=200):

@@ -76,6 +76,12 @@ def plugin(**attacks):
     return [Plugin()]
 
 
+def shorten_searches(monkeypatch, most):
+    """For tests that need every kind of step, and not a strong result."""
+    steps = harness.search.ActiveSet.steps
+    monkeypatch.setattr(harness.search.ActiveSet, "steps", lambda s, n: steps(s, min(n, most)))
+
+
 def row(results, attack="worst-case", **where):
     rows = results.summary[results.summary["attack"] == attack]
     for column, value in where.items():

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 import harness
+import warm
 from harness.authoring.contract import Contract
 from harness.authoring.pytest_plugin import CHECKS
 from harness.authoring.scaffolding import new_plugin
@@ -45,10 +47,11 @@ def test_a_new_plugin_and_the_example_install_pass_their_tests_and_run(tmp_path)
     )
     new_plugin(new)
     install(new, example, into=site)
-    said = python("-m", "pytest", "-p", "no:cacheprovider", new, example, cwd=tmp_path, path=site)
+    there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    said = warm.output_of("-m", "pytest", "-p", "no:cacheprovider", new, example, **there)
     assert f"{3 * len(CHECKS)} passed" in said
     for project in (new, example):
-        python("-m", "harness", "run", project / "suite.yaml", cwd=tmp_path, path=site)
+        warm.output_of("-m", "harness", "run", project / "suite.yaml", **there)
 
     mine = pd.read_csv(tmp_path / "reports/my-attack/summary.csv").groupby("attack")["success_rate"]
     assert mine.max()["mine"] > 0.8 * mine.max()["pgd"] > 0
@@ -92,7 +95,9 @@ app(["run", "quickstart", "--set", "data.samples=100", "--set", "threats.linf.ep
     assert (tmp_path / "from-the-wheel/suite.yaml").exists()
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+@pytest.mark.skipif(
+    not ((ROOT / ".git").exists() and shutil.which("git")), reason="run it in a clone, with git"
+)
 def test_it_installs_from_a_git_url(tmp_path):
     install(f"git+{ROOT.as_uri()}", into=tmp_path / "site")
     program = (

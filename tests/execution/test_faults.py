@@ -1,6 +1,5 @@
 """Faults in real processes. Afterwards the tables must be those of an undisturbed run."""
 
-import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,14 +7,14 @@ import numpy as np
 import pytest
 
 import harness
-from faulty_project import assert_only_one_unit_failed
+from faulty_project import assert_only_one_unit_failed, small_disk
 from toys import labelled
 
 
 @pytest.mark.parametrize(("fault", "status"), [("SIGINT", 130), ("SIGKILL", -signal.SIGKILL)])
 def test_a_stopped_run_repeats_only_the_unit_in_flight(project, fault, status):
     project.plant(fault)
-    process = project.start()
+    process = project.start(cold=fault == "SIGINT")
     assert "Traceback" not in process.communicate(timeout=400)[1]
     assert process.returncode == status
     results = project.run()
@@ -64,10 +63,6 @@ def test_killed_training_goes_on_from_its_last_epoch(project, training_steps, mo
 
 
 def test_a_full_disk_then_damaged_files(project):
-    def small_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
     process = project.start(preexec_fn=small_disk)
     assert "File too large" in process.communicate(timeout=400)[1]
     assert process.returncode == 3

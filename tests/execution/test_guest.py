@@ -4,7 +4,6 @@ import json
 import logging
 import platform
 import random
-import subprocess
 import sys
 import warnings
 from functools import partial
@@ -15,6 +14,7 @@ import pytest
 import torch
 
 import harness
+import warm
 
 RUDE_MODEL = """
 import logging, os, random, sys, warnings
@@ -119,6 +119,4 @@ print(json.dumps([before, own_mapping()]))
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads glibc's block headers")
 def test_the_callers_allocator_settings_stay(tmp_path):
-    command = [sys.executable, "-c", ALLOCATOR, tmp_path / "out"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert json.loads(output) == [True, True]
+    assert json.loads(warm.output_of("-c", ALLOCATOR, tmp_path / "out")) == [True, True]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import distributed
@@ -49,7 +49,7 @@ def test_local_workers_listen_on_loopback_and_survive_a_loss(project):
 )
 def test_a_stopped_run_takes_its_workers_with_it(project, stop, number, status):
     project.plant("hang")
-    process = project.start("--workers", "2", start_new_session=True)
+    process = project.start("--workers", "2", cold=number == signal.SIGINT)
     # Only what is behind the hanging attack on its worker is still to come.
     wait_until(lambda: not project.planted and len(project.stored) >= project.attack_units - 2)
     family, stored = psutil.Process(process.pid).children(recursive=True), len(project.stored)
@@ -133,10 +133,14 @@ class Net(nn.Sequential):
 """
 
 
-@pytest.fixture
-def cluster(project, tmp_path):
+# A stuck worker gives up sooner than in use.
+IMPATIENT = "from harness.execution import worker; worker.GRACE_SECONDS = 2"
+
+
+@contextmanager
+def started_cluster(folder):
     """A scheduler and a worker that cannot see the project: the address, and the scheduler."""
-    file, elsewhere = tmp_path / "scheduler.json", tmp_path / "elsewhere"
+    file, elsewhere = folder / "scheduler.json", folder / "elsewhere"
     elsewhere.mkdir()
     loopback = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
     with ExitStack() as running:
@@ -145,7 +149,8 @@ def cluster(project, tmp_path):
             process = subprocess.Popen(
                 [Path(sys.executable).with_name("dask"), *words, "--scheduler-file", file],
                 cwd=elsewhere,
-                env=os.environ | {"HARNESS_CACHE": str(elsewhere)},
+                env=os.environ
+                | {"HARNESS_CACHE": str(elsewhere), "FAULTS": str(folder / "faults")},
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
@@ -154,16 +159,65 @@ def cluster(project, tmp_path):
             return process
 
         scheduler = start("scheduler", "--port", "0", *loopback)
-        start("worker", "--nthreads", "2", *loopback)
+        start("worker", "--nthreads", "2", "--preload", IMPATIENT, *loopback)
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         yield json.loads(file.read_text())["address"], scheduler
     assert not list(elsewhere.rglob("*.safetensors"))
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    """Gives the same cluster and its folder, until a test has killed the scheduler."""
+    folder = address = scheduler = None
+
+    def running_one():
+        nonlocal folder, address, scheduler
+        if not scheduler or scheduler.poll() is not None:
+            folder = tmp_path_factory.mktemp("cluster")
+            address, scheduler = clusters.enter_context(started_cluster(folder))
+        return folder, address, scheduler
+
+    with ExitStack() as clusters:
+        yield running_one
+
+
+@pytest.fixture
+def cluster(project, shared_cluster, monkeypatch):
+    folder, address, scheduler = shared_cluster()
+    (folder / "faults").symlink_to(project.folder)
+    monkeypatch.setenv("FAULTS", str(folder / "faults"))  # As the worker has it, for the cache.
+    yield address, scheduler
+    (folder / "faults").unlink()
 
 
 def on_worker(address, function):
     with distributed.Client(address, set_as_default=False) as client:
         (answer,) = client.run(function).values()
     return answer
+
+
+def test_workers_may_have_another_build_but_not_another_release(project, cluster):
+    address, _ = cluster
+    release = torch.__version__.partition("+")[0]
+    with distributed.Client(address, set_as_default=False) as client, ExitStack() as undo:
+        client.submit(identify, "cpu").result()  # Torch reads its version as it is imported.
+
+        def give_workers(name, version):
+            client.run(exec, f"import {name}; {name}.__version__ = '{version}'")
+
+        for library in (torch, np):
+            undo.callback(give_workers, library.__name__, library.__version__)
+        give_workers("torch", f"{release}+other")
+        results = project.run(scheduler=address)
+        project.assert_undisturbed(results)
+        assert f"(torch {release}+other)" in results.record["hardware"]["attack_device"]
+        assert project.run(scheduler=address).record["units"]["computed"] == 0
+        give_workers("torch", torch.__version__)
+        assert project.run(scheduler=address).record["units"]["computed"] >= 18
+        assert project.run().record["units"]["computed"] == 0
+        give_workers("numpy", "1.25.2")
+        with pytest.raises(harness.InputError, match=f"numpy 1.25.2 where .* {np.__version__}"):
+            project.run(scheduler=address)
 
 
 def test_a_hang_ends_its_worker_only_if_nothing_else_stops_it(project, cluster):
@@ -214,18 +268,6 @@ def test_a_model_under_a_global_hook_is_attacked_here(run, caplog):
     assert "attacks run here" in caplog.text
 
 
-def test_a_lost_scheduler_ends_the_run(project, cluster):
-    address, scheduler = cluster
-    project.plant("hang")
-    process = project.start("--scheduler", address)
-    wait_until(lambda: not project.planted)
-    os.kill(scheduler.pid, signal.SIGKILL)
-    said = process.communicate(timeout=90)[1]
-    assert process.returncode == 3
-    assert "the scheduler is gone" in said and "Traceback" not in said
-    project.assert_undisturbed(project.run())
-
-
 SLOW = """
 import time
 import harness
@@ -268,26 +310,16 @@ def test_an_adaptive_cluster_grows_from_no_workers(run, tmp_path):
     assert max(count for each in sizes for count in each) == 1
 
 
-def test_workers_may_have_another_build_but_not_another_release(project, cluster):
-    address, _ = cluster
-    release = torch.__version__.partition("+")[0]
-    with distributed.Client(address, set_as_default=False) as client:
-        client.submit(identify, "cpu").result()  # Torch reads its version as it is imported.
-
-        def give_workers(name, version):
-            client.run(exec, f"import {name}; {name}.__version__ = '{version}'")
-
-        give_workers("torch", f"{release}+other")
-        results = project.run(scheduler=address)
-        project.assert_undisturbed(results)
-        assert f"(torch {release}+other)" in results.record["hardware"]["attack_device"]
-        assert project.run(scheduler=address).record["units"]["computed"] == 0
-        give_workers("torch", torch.__version__)
-        assert project.run(scheduler=address).record["units"]["computed"] >= 18
-        assert project.run().record["units"]["computed"] == 0
-        give_workers("numpy", "1.25.2")
-        with pytest.raises(harness.InputError, match=f"numpy 1.25.2 where .* {np.__version__}"):
-            project.run(scheduler=address)
+def test_a_lost_scheduler_ends_the_run(project, cluster):
+    address, scheduler = cluster
+    project.plant("hang")
+    process = project.start("--scheduler", address)
+    wait_until(lambda: not project.planted)
+    os.kill(scheduler.pid, signal.SIGKILL)
+    said = process.communicate(timeout=90)[1]
+    assert process.returncode == 3
+    assert "the scheduler is gone" in said and "Traceback" not in said
+    project.assert_undisturbed(project.run())
 
 
 def test_what_tells_workers_apart():

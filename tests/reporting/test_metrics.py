@@ -105,7 +105,7 @@ def test_mistakes_are_refused_as_the_suite_is_read(blocks, words):
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def results(tmp_path_factory, imagecorruptions):
     suite = toys.suite(
         ["pgd"],
         {"a": toys.linear(), "b": toys.linear()},

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import harness
+import warm
 from harness.reporting import rendering, results, stored_images, swapping
 from harness.reporting.publishing import publish, staging
 from harness.reporting.writing import write_record, write_results
@@ -87,31 +88,32 @@ def assert_nothing_lost(folder):
     assert set(MINE.values()) <= {each.read_text() for each in folder.rglob("*.txt")}
 
 
-def is_killed_at(step, action):
-    """Does `action` in a fork, which is killed just before that change to the disk."""
-    if not (child := os.fork()):
-        steps = itertools.count()
+def swap_until(step, scratch, folder):
+    steps = itertools.count()
 
-        def kill(event, _):
-            if event in CHANGES_TO_THE_DISK and next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
+    def kill(event, _):
+        if event in CHANGES_TO_THE_DISK and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
 
-        try:
-            sys.addaudithook(kill)
-            action()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in (0, -signal.SIGKILL)
-    return bool(status)
+    sys.addaudithook(kill)
+    swapping.swap_in(scratch, folder)
+    os._exit(0)
+
+
+def is_killed_at(step, scratch, folder):
+    """Swaps in a process of its own, which is killed just before that change to the disk."""
+    process = warm.FORKS.Process(target=swap_until, args=(step, scratch, folder))
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return bool(process.exitcode)
 
 
 def killed_swaps(tmp_path, failed):
     for step in itertools.count():
         folder = with_users_files(tmp_path / str(step))
         with staged(folder, 2, failed) as scratch:
-            if not is_killed_at(step, lambda: swapping.swap_in(scratch, folder)):  # noqa: B023
+            if not is_killed_at(step, scratch, folder):
                 return
         yield folder
 
@@ -242,7 +244,7 @@ def test_damaged_images_spoil_nothing_else(tmp_path):
 def test_real_runs_report_and_diff_after_a_kill(run, tmp_path):
     first = run(suite(["fgsm"], eps=0.02))
     later = run(suite(["fgsm"], eps=[0.01, 0.02]), out=tmp_path / "later")
-    assert is_killed_at(12, lambda: swapping.swap_in(later.folder, first.folder))
+    assert is_killed_at(12, later.folder, first.folder)
     assert not (first.folder / "run.json").exists()
     assert harness.report(first.folder)[0].is_file()
     assert harness.diff(first, first.folder).exit_status == 0

@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 import harness
+import warm
 from harness.cli import app
 
 ROOT = Path(__file__).parents[2]
@@ -37,14 +38,16 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
-def test_the_examples_run(name, tmp_path, monkeypatch):
+def test_the_examples_run(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     # The page has a nets.py of its own.
     monkeypatch.setitem(sys.modules, "nets", None)
     del sys.modules["nets"]
-    ran = 0
-    for language, title, text in BLOCK.findall((ROOT / "docs" / f"{name}.md").read_text()):
+    ran, blocks = 0, BLOCK.findall((ROOT / "docs" / f"{name}.md").read_text())
+    if any("corruptions" in text for _, title, text in blocks if title):
+        request.getfixturevalue("imagecorruptions")
+    for language, title, text in blocks:
         if title:
             Path(title).write_text(text)
         elif language == "python":
@@ -57,7 +60,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
                 ran += 1
     assert ran >= 2
     for test in tmp_path.glob("test_*.py"):
-        subprocess.run([sys.executable, "-m", "pytest", "-q", test], check=True)
+        warm.output_of("-m", "pytest", "-q", test)
 
 
 def test_the_readmes_suite_is_valid(tmp_path):

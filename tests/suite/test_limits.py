@@ -1,11 +1,11 @@
 """Input past a stated limit gets a quick refusal."""
 
 import gzip
-import subprocess
-import sys
 import zipfile
 
 from PIL import Image
+
+import warm
 
 
 def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
@@ -55,6 +55,6 @@ for place in range({len(cases)}):
     except harness.InputError as error:
         print(error)
 """
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    said = warm.output_of("-c", program, cwd=tmp_path)
     for words, line in zip(cases, said.splitlines(), strict=True):
         assert words in line

@@ -157,8 +157,8 @@ def test_a_missing_library_gets_its_install_command(monkeypatch):
 
 class TestGeneratedCopies:
     @pytest.fixture
-    def library(self):
-        return pytest.importorskip("imagecorruptions")
+    def library(self, imagecorruptions):
+        return imagecorruptions
 
     def test_they_are_the_librarys(self, library):
         assert list(CORRUPTIONS) == library.get_corruption_names()

@@ -1,7 +1,5 @@
 """What the libraries get wrong when called naively, and the wrappers get right."""
 
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +9,7 @@ import tqdm.auto
 from library_cases import attacked, broken, digits, skip_reason, task_for
 from torch import nn
 
+import warm
 from harness import hookimpl
 from harness.search import Classifier, decide, seeded
 from harness_libraries.art.bridge import build, evasion, generate
@@ -225,11 +224,12 @@ def _only_estimator(attack, estimator, **_):
 
 def test_importing_art_keeps_the_program_s_logging(tmp_path):
     script = f"""
-import logging
+import logging, sys
 from harness_libraries.art.bridge import evasion
+assert "art" not in sys.modules
 logging.basicConfig(filename={str(tmp_path / "log")!r}, filemode="w")
 evasion()
 logging.error("still here")
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    warm.output_of("-c", script)
     assert "still here" in (tmp_path / "log").read_text()

@@ -40,9 +40,13 @@ def suite(photographs, tmp_path):
 def require_hub(repository):
     hub = pytest.importorskip("huggingface_hub")
     try:
-        hub.hf_hub_download(repository, "config.json")
+        for file in ("config.json", "model.safetensors"):
+            hub.hf_hub_download(repository, file)
     except Exception as error:
-        pytest.skip(f"{repository} cannot be fetched from the hub: {type(error).__name__}")
+        pytest.skip(
+            f"{repository} cannot be fetched ({type(error).__name__}): "
+            "run once where huggingface.co can be reached"
+        )
 
 
 def outputs_by_label(suite):

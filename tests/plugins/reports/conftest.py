@@ -83,10 +83,13 @@ def unattacked(tmp_path_factory):
 def browser():
     api = pytest.importorskip("playwright.sync_api")
     with api.sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("google-chrome")
-        path = path or playwright.chromium.executable_path
+        on_the_path = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+        path = next(filter(None, on_the_path), playwright.chromium.executable_path)
         if not os.access(path, os.X_OK):
-            pytest.skip("Chromium is not installed: run `playwright install chromium`")
+            pytest.skip(
+                "Chromium is not on the path: run `apt-get install chromium`, "
+                "or `.venv/bin/playwright install --with-deps chromium`"
+            )
         yield playwright.chromium.launch(executable_path=path)
 
 

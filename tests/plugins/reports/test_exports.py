@@ -29,7 +29,10 @@ def test_latex_has_the_figures_and_escapes_names(rich):
     assert "failed (at most" in text and "resisted target" in text and text.isascii()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@pytest.mark.skipif(
+    not shutil.which("pdflatex"),
+    reason="pdflatex is not on the path: run `apt-get install texlive-latex-recommended`",
+)
 def test_latex_compiles(rich, tmp_path):
     latex(rich, [], tmp_path, columns="attacks")
     tables = "".join((each / "tables.tex").read_text() for each in (rich.folder, tmp_path))
