@@ -1,29 +1,25 @@
-"""What a run would have to do, and about how long that would take."""
+"""What a run would have to do, and between which times it would end."""
 
 import math
-import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
 
+from harness.execution.allocator import reusing_freed_memory
+from harness.execution.estimator import Estimator
 from harness.execution.ledger import Ledger
-from harness.models.devices import wait_for
-from harness.planning.keyed_models import KeyedModel
 from harness.planning.outline import Pairing
 from harness.planning.plan import Plan
-from harness.planning.units import AttackUnit, Unit
-
-STEPS_OF_AN_UNKNOWN_ATTACK = 100
-# In forward passes.
-GRADIENT_COST = 2
-TIMED_IMAGES = 64
+from harness.storage.seeds import seeded
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """`seconds` are the attacks'. Training the models in `untrained` comes before them."""
+    """`seconds` are the attacks'. Training the models in `untrained` comes before them.
+
+    Each of the two is a single figure within its range. Where nothing has shown how soon the images
+    break, `seconds` supposes that they withstand.
+    """
 
     units: int
     cached: int
@@ -31,71 +27,48 @@ class Forecast:
     untrained: list[str]
     training_seconds: float
     skipped: Mapping[Pairing, str]
+    seconds_range: tuple[float, float]
+    training_seconds_range: tuple[float, float]
+    # Whether cached units or a pilot narrowed `seconds_range`.
+    measured: bool
 
     def __str__(self) -> str:
         lines = [f"Skipped: {', '.join(pair)}: {why}" for pair, why in self.skipped.items()]
         lines.append(f"Units: {self.units}, of which {self.cached} are cached.")
         if self.untrained:
-            duration = f" ({_roughly(self.training_seconds)})" if self.training_seconds else ""
-            lines.append(f"To train first: {', '.join(self.untrained)}{duration}.")
+            duration = " ({} to {})".format(*_clocks(*self.training_seconds_range))
+            names = ", ".join(self.untrained)
+            lines.append(f"To train first: {names}{duration if self.training_seconds else ''}.")
         if self.cached < self.units:
-            lines.append(f"Attacks: {_roughly(self.seconds)}.")
+            low, high = _clocks(*self.seconds_range)
+            lines.append(
+                f"Attacks: {low} to {high}, going by some of the images."
+                if self.measured
+                else f"Attacks: {low} if the images break at once, up to {high} if they withstand."
+            )
+            lines.append("Loading, analyses and reports come on top.")
         return "\n".join(lines)
 
 
-def _roughly(seconds: float) -> str:
-    return f"roughly {timedelta(seconds=math.ceil(seconds))}"
+def _clocks(low: float, high: float) -> tuple[timedelta, timedelta]:
+    return timedelta(seconds=math.floor(low)), timedelta(seconds=math.ceil(high))
 
 
 def forecast(plan: Plan, untrained: list[str]) -> Forecast:
-    experiment, units = plan.experiment, plan.units()
-    ledger = Ledger(plan.context)
+    units, ledger = plan.units(), Ledger(plan.context)
     ledger.recall(units)
-
-    @cache
-    def seconds_per_pass(model: KeyedModel) -> float:
-        images, times = ledger.images(experiment.sample.chunks[0])[:TIMED_IMAGES], []
-        for _ in range(2):
-            start = time.perf_counter()
-            model.classifier.predict(images)
-            wait_for(experiment.device)
-            times.append(time.perf_counter() - start)
-        return min(times) / len(images)
-
-    training = GRADIENT_COST * sum(
-        experiment.subjects[name].model.fit_gradients * seconds_per_pass(plan.models[name])
-        for name in untrained
-    )
-    attacks = _attack_seconds(units, ledger, seconds_per_pass)
+    estimator = Estimator(plan, ledger, untrained)
+    with reusing_freed_memory(), seeded(plan.context.seed):
+        training = estimator.training()
+        attacks, measured = estimator.evaluation(units)
     return Forecast(
-        len(units), ledger.counts["cached"], attacks, untrained, training, plan.outline.skipped
+        units=len(units),
+        cached=ledger.counts["cached"],
+        seconds=attacks.likely,
+        untrained=untrained,
+        training_seconds=training.likely,
+        skipped=plan.outline.skipped,
+        seconds_range=(attacks.low, attacks.high),
+        training_seconds_range=(training.low, training.high),
+        measured=measured,
     )
-
-
-def _attack_seconds(
-    units: list[Unit], ledger: Ledger, seconds_per_pass: Callable[[KeyedModel], float]
-) -> float:
-    """An attack is timed by its cached units on that model, or else by its passes."""
-    seen: dict[object, list[float]] = defaultdict(list)
-    missing: dict[object, AttackUnit] = {}
-    for unit in (each for each in units if isinstance(each, AttackUnit)):
-        if record := ledger.records.get(unit.key):
-            seen[unit.model, unit.attack].append(record.facts["seconds"] / len(unit.clean.chunk))
-        else:
-            missing[unit.job] = unit
-
-    def per_image(unit: AttackUnit) -> float:
-        if known := seen.get((unit.model, unit.attack)):
-            return sum(known) / len(known)
-        return _attack_passes(unit) * seconds_per_pass(unit.model)
-
-    return sum(per_image(unit) * len(unit.clean.chunk) for unit in missing.values())
-
-
-def _attack_passes(unit: AttackUnit) -> float:
-    options, traits = dict(unit.attack.options), unit.traits
-    counts = [options[name] for name in traits.counts if isinstance(options.get(name), int)]
-    if traits.passes:
-        return traits.passes * float(math.prod(counts))
-    steps = math.prod(counts) if traits.one_step or counts else STEPS_OF_AN_UNKNOWN_ATTACK
-    return float(steps) * (GRADIENT_COST if traits.gradient else 1)

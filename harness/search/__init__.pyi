@@ -21,6 +21,7 @@ from harness.models.rejection import with_rejection as with_rejection
 from harness.search.active_set import ActiveSet as ActiveSet
 from harness.search.kernel import Search as Search
 from harness.search.steering import Steering as Steering
+from harness.search.traits import Work as Work
 from harness.storage.seeds import derive_seed as derive_seed
 from harness.storage.seeds import seeded as seeded
 from harness.threats.norms import NORMS as NORMS

@@ -23,9 +23,10 @@ class Proof:
 
 
 def certificate(**traits: Any) -> Callable[[Function], Function]:
-    """Declares a certificate's `norms`, `goals`, `check`, `requires`, `counts` and `passes`.
+    """Declares a certificate's `norms`, `goals`, `check`, `requires` and its work.
 
-    They mean what they do for an attack. A certificate sees the whole model under any access.
+    They mean what they do for an attack, as do `counts`, `passes` and `work`. A certificate sees
+    the whole model under any access.
     One that raises `Skip` as it runs gives no figure at that budget.
     """
     return attack(**traits, kind="budgeted", gradient=False, strong=False)

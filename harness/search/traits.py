@@ -1,5 +1,6 @@
 """What an attack declares about itself, and where it therefore applies."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, get_args
@@ -18,6 +19,7 @@ from harness.threats.transformation import Transformation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["budgeted", "scalable", "minimal"]
+STEPS_OF_AN_UNKNOWN_ATTACK = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,20 @@ class Setting:
     data: Data
     targets: Tensor | None
     options: Any
+
+
+@dataclass(frozen=True)
+class Work:
+    """The passes that an image costs: the `fewest` if it breaks at once, and the `most`."""
+
+    fewest: float
+    most: float
+    # Whether each pass is a gradient, which on a random model is a mean over draws.
+    gradients: bool = True
+    # The most passes that a chunk takes on top, however few images it has.
+    per_chunk: float = 0
+    # The most calls of the model for a chunk. By default each call is one pass for each image.
+    calls: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,7 @@ class AttackTraits:
     strong: bool = False
     counts: Collection[str] = ("steps", "rounds", "restarts")
     passes: float | None = None
+    work: Callable[[Setting], Work] | None = None
     reads_data: bool = False
     requires: Mapping[str, str] = field(default_factory=dict)
     check: Callable[[Setting], None] | None = None
@@ -89,6 +106,7 @@ def attack(**traits: Any) -> Callable[[Function], Function]:
     strong: whether a headline may rest on it alone.
     counts: the options whose product is its number of steps.
     passes: about how many forward passes each step costs an image, for estimates of the time.
+    work: gives the `Work` in a `Setting`, where `counts` and `passes` cannot tell it.
     reads_data: whether it reads `task.data`, which then counts in its cache key.
     requires: the modules it imports that may be missing, each with what pip should install.
     check: called before any work. It raises `Skip` where the attack makes no sense, and
@@ -112,6 +130,26 @@ def _require_among(trait: str, values: Collection[str], choices: Collection[str]
 
 def attack_traits(configured: Configured) -> AttackTraits:
     return getattr(configured.target, "traits", AttackTraits())
+
+
+def work_of(configured: Configured, setting: Setting) -> Work:
+    """What the attack declares, within what the threat allows."""
+    traits, threat = attack_traits(configured), setting.threat
+    work = traits.work(setting) if traits.work else _counted_work(traits, setting)
+    if threat.access != "gradients":
+        work = replace(work, gradients=False)
+    if limit := threat.queries:
+        work = replace(work, fewest=min(work.fewest, limit), most=min(work.most, limit))
+    return work
+
+
+def _counted_work(traits: AttackTraits, setting: Setting) -> Work:
+    options = dict(setting.options)
+    counts = [options[name] for name in traits.counts if isinstance(options.get(name), int)]
+    is_known = counts or traits.one_step or traits.passes
+    steps = math.prod(counts) if is_known else STEPS_OF_AN_UNKNOWN_ATTACK
+    most = steps * (traits.passes or 1)
+    return Work(min(1, most), most, gradients=traits.gradient and not traits.passes)
 
 
 def require_usable(configured: Configured, registry: Registry) -> None:

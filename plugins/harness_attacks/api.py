@@ -5,7 +5,7 @@ from harness_attacks.capture.graph import CaptureError, Graph, Node, found_in
 from harness_attacks.capture.recorder import capture, is_capturing
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 from harness_attacks.line_search import onto_boundary
-from harness_attacks.penalty_method import PAPER, Decay, Problem, Settings, solve
+from harness_attacks.penalty_method import PAPER, Decay, Problem, Settings, solve, work_of_solving
 
 __all__ = [
     "PAPER",
@@ -23,4 +23,5 @@ __all__ = [
     "is_capturing",
     "onto_boundary",
     "solve",
+    "work_of_solving",
 ]

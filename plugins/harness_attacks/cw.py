@@ -4,10 +4,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from harness import Task, attack
-from harness_attacks.penalty_method import PAPER, Decay, Problem, Settings, solve
+from harness_attacks.penalty_method import PAPER, Decay, Problem, Settings, solve, work_of_solving
 
 
-@attack(norms=("l2",), kind="minimal")
+@attack(norms=("l2",), kind="minimal", work=work_of_solving)
 def cw(
     task: Task,
     *,

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from harness import Data, InputError, Number, Setting, Split, Task, attack
-from harness.search import NORMS, Criterion, Search
+from harness.search import NORMS, Criterion, Search, Work
 from harness_ecoc.api import Logits
 
 
@@ -22,7 +22,17 @@ def _check(setting: Setting) -> None:
         target_images(setting.data, target, 1)
 
 
-@attack(norms=("l2",), kind="minimal", goals=("targeted",), reads_data=True, check=_check)
+def _work(setting: Setting) -> Work:
+    options = setting.options
+    assert setting.targets is not None
+    # Each example takes a forward pass, as does each step on an inner layer: half a gradient.
+    examples = options.examples * len(setting.targets.unique()) / 2
+    return Work(1, options.steps * (1.5 if options.layer else 1), per_chunk=examples)
+
+
+@attack(
+    norms=("l2",), kind="minimal", goals=("targeted",), reads_data=True, check=_check, work=_work
+)
 def lots(
     task: Task,
     *,

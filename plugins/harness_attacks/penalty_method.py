@@ -12,7 +12,8 @@ import pydantic
 import torch
 from torch import Tensor
 
-from harness.search import NORMS, ActiveSet, Steering
+from harness import Setting
+from harness.search import NORMS, ActiveSet, Steering, Work
 from harness_attacks.line_search import Accepts, onto_boundary
 
 # Progress is measured over a span of two checks. Adam swings past the boundary and back, and half
@@ -84,6 +85,18 @@ def solve(problem: Problem, settings: Settings) -> tuple[Tensor, Tensor]:
     return result, succeeded
 
 
+def work_of_solving(setting: Setting, aims: int = 1) -> Work:
+    """With that many searches for each image. A round can end no sooner than its third check."""
+    options = setting.options
+    rounds, steps = options.rounds, options.steps
+    fewest = min(3 * _steps_per_check(steps), steps) if options.stop_early else steps
+    return Work(aims * rounds * fewest, aims * rounds * steps, calls=rounds * steps)
+
+
+def _steps_per_check(steps: int) -> int:
+    return max(FEWEST_STEPS_PER_CHECK, math.ceil(steps / CHECKS_PER_ROUND))
+
+
 def next_weights(weights: Tensor, won: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, ...]:
     """λ grows tenfold until a success and is then bisected. Returns it with its new bounds."""
     low, high = torch.where(won, low, weights), torch.where(won, weights, high)
@@ -120,7 +133,7 @@ def _minimise(
     search = ActiveSet(
         found.points.clone(),
         found.rows,
-        check_every=max(FEWEST_STEPS_PER_CHECK, math.ceil(settings.steps / CHECKS_PER_ROUND)),
+        check_every=_steps_per_check(settings.steps),
         clean=found.points,
         weights=weights,
         record=found.best_scores.square(),

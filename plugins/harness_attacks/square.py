@@ -11,8 +11,8 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from harness import Task, attack
-from harness.search import NORMS, Box, Region, Search
+from harness import Setting, Task, attack
+from harness.search import NORMS, Box, Region, Search, Work
 from harness_attacks.adaptive.oracle import COMPARISON_DRAWS
 from harness_attacks.adaptive.scores import Scores
 from harness_attacks.draws import uniform
@@ -33,7 +33,19 @@ REVIEWS, FEWEST_STEPS_PER_REVIEW = 40, 16
 OPTIMISM = 3.0
 
 
-@attack(norms=tuple(NORMS), other_threats=True, gradient=False, scores=True, metered=True)
+def work_of_queries(setting: Setting, steps: int) -> Work:
+    draws = COMPARISON_DRAWS if setting.model.random else 1
+    return Work(1, steps * draws, gradients=False)
+
+
+@attack(
+    norms=tuple(NORMS),
+    other_threats=True,
+    gradient=False,
+    scores=True,
+    metered=True,
+    work=lambda setting: work_of_queries(setting, setting.options.steps),
+)
 def square(
     task: Task,
     *,

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from harness import Number, Proof, Setting, Task, certificate
-from harness.search import Criterion, Search
+from harness.search import Criterion, Search, Work
 from harness_bounds.lowering.model import lowered, require_agreement
 from harness_bounds.network import Lowered
 from harness_bounds.verification import Verification
@@ -20,6 +20,8 @@ ATTACK_STEPS = 8
 # Fewer for a network of more connections than this.
 PILOT_IMAGES, PILOT_CONNECTIONS = 24, 2**21
 DOMAINS_PER_EFFORT = 1000
+# What takes as long as this many forward passes: intervals, a domain, and lowering the model.
+INTERVAL_PASSES, DOMAIN_PASSES, LOWERING_PASSES = 2, 10, 2000
 
 
 def _check(setting: Setting) -> None:
@@ -28,7 +30,14 @@ def _check(setting: Setting) -> None:
     lowered(setting.model.without_rejection, noise.to(setting.model.device))
 
 
-@certificate(norms=("linf", "l2"), check=_check, counts=(), passes=500)
+def _work(setting: Setting) -> Work:
+    """CROWN takes about a pass for each neuron that it refines."""
+    domains = DOMAINS_PER_EFFORT * setting.options.effort
+    most = setting.model.profile.largest_activation + DOMAIN_PASSES * domains
+    return Work(INTERVAL_PASSES, most, gradients=False, per_chunk=LOWERING_PASSES, calls=0)
+
+
+@certificate(norms=("linf", "l2"), check=_check, work=_work)
 def bounds(task: Task, *, effort: Annotated[Number, Field(ge=0, le=1e6)] = 1) -> Proof:
     """Proves images robust by interval bounds, CROWN, optimised slopes and branch and bound."""
     model = lowered(task.model, task.images[:CHECKED_IMAGES])

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from harness import InputError, Task, attack
-from harness.search import NORMS, Classifier, Steering, keeping_modes
-from harness_attacks.api import PAPER, Decay, Problem, Settings, solve
+from harness import InputError, Setting, Task, attack
+from harness.search import NORMS, Classifier, Steering, Work, keeping_modes
+from harness_attacks.api import PAPER, Decay, Problem, Settings, solve, work_of_solving
 from harness_ecoc.codebooks import as_signs
 from harness_ecoc.logits import Logits
 
@@ -22,7 +22,12 @@ def worst_bit(logits: Tensor, codewords: Tensor) -> Tensor:
     return (2 * codewords * logits).min(1).values
 
 
-@attack(norms=("l2",), kind="minimal")
+def _work(setting: Setting) -> Work:
+    wrong = min(setting.options.codewords, setting.model.classes - 1)
+    return work_of_solving(setting, aims=wrong if setting.targets is None else 1)
+
+
+@attack(norms=("l2",), kind="minimal", work=_work)
 def ecoc_bit(
     task: Task,
     *,

@@ -12,9 +12,9 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from harness import Number, Proof, Setting, Skip, Task, Threat, certificate
-from harness.search import Classifier, decide
+from harness.search import Classifier, Work, decide
 from harness_smoothing.defense import Smoothed
-from harness_smoothing.sequential import fewest_draws, looks, passes
+from harness_smoothing.sequential import FEWEST_DRAWS, fewest_draws, looks, passes
 
 MOST_DRAWS = 10**7
 
@@ -35,8 +35,13 @@ def _check(setting: Setting) -> None:
     _error_limit(sigma, threat, min(threat.eps), setting.data.shape, **dict(setting.options))
 
 
-# A pass is a whole vote, and most images are decided early.
-@certificate(norms=["l2", "linf", "l1"], check=_check, counts=["max_draws"], passes=0.001)
+def _work(setting: Setting) -> Work:
+    """A pass of the smoothed model is a whole vote."""
+    votes, most = _smoothed(setting.model).votes, setting.options.max_draws
+    return Work(min(FEWEST_DRAWS, most) / votes, most / votes, gradients=False, calls=0)
+
+
+@certificate(norms=["l2", "linf", "l1"], check=_check, work=_work)
 def smoothing(
     task: Task,
     *,

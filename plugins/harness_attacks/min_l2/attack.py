@@ -8,8 +8,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from harness import Task, attack
-from harness.search import NORMS, Steering, round_to_8_bits
+from harness import Setting, Task, attack
+from harness.search import NORMS, Steering, Work, round_to_8_bits
 from harness_attacks.line_search import onto_boundary
 from harness_attacks.min_l2.paces import BOLD, BRISK, CAREFUL, Pace
 from harness_attacks.min_l2.scores import Scores
@@ -31,7 +31,19 @@ BRISK_SHARE, FEWEST_BRISK_STEPS = 0.4, 40
 STEADY = 0.85
 
 
-@attack(norms=("l2",), kind="minimal")
+def _work(setting: Setting) -> Work:
+    """An image on a rough boundary walks again, and so does one that gets stuck."""
+    steps, rivals = setting.options.steps, min(setting.options.rivals, setting.model.classes - 1)
+    rivals *= setting.targets is None and rivals > 1
+    most = ECOC_AUDITION_STEPS * rivals + _brisk_steps(steps) + 2 * (steps + LANDING_STEPS)
+    return Work(rivals + _brisk_steps(steps), most)
+
+
+def _brisk_steps(steps: int) -> int:
+    return min(steps, max(FEWEST_BRISK_STEPS, round(BRISK_SHARE * steps)))
+
+
+@attack(norms=("l2",), kind="minimal", work=_work)
 def min_l2(
     task: Task, *, steps: PositiveInt = 100, rivals: PositiveInt = 9, eight_bit: bool = False
 ) -> Tensor:
@@ -47,8 +59,7 @@ def min_l2(
     rows = torch.arange(len(task.images), device=task.images.device)
     raised = search.nearest_rivals(rows, rivals) if task.targets is None else task.targets
     found, lengths = task.images.clone(), task.images.new_full((len(rows),), math.inf)
-    brisk_steps = min(steps, max(FEWEST_BRISK_STEPS, round(BRISK_SHARE * steps)))
-    walks = [(BRISK, brisk_steps), (CAREFUL, steps), (BOLD, steps)]
+    walks = [(BRISK, _brisk_steps(steps)), (CAREFUL, steps), (BOLD, steps)]
     for pace, count in walks[1:] if scores.logits.ecoc else walks:
         walk = Walk(task, rows, task.images[rows], raised[rows])
         search.descend(walk, count, pace)

@@ -24,6 +24,7 @@ from harness_attacks.strongest.outsider import search_from_outside
 from harness_attacks.strongest.schedules import schedule_for
 from harness_attacks.strongest.selections import spaced
 from harness_attacks.strongest.stages import Stage
+from harness_attacks.strongest.work import work
 from harness_attacks.transformations.search import search_parameters
 
 # The surrogates are compared on this many images.
@@ -41,8 +42,7 @@ MOST_PASSES, WORTH_A_REPEAT = 3, 0.02
     gradient=False,
     metered=True,
     strong=True,
-    counts=["effort"],
-    passes=300,
+    work=work,
 )
 def strongest(task: Task, *, effort: PositiveInt = 1) -> Tensor:
     """The default attack: adapts to the model and needs no tuning. `effort` buys more search."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from harness import Task
-from harness.search import HUGE, Search, decide
+from harness.search import HUGE, Classifier, Search, decide
 from harness_attacks.adaptive.oracle import Oracle
 
 RECENT_SUCCESSES = 16
@@ -19,6 +19,12 @@ NEAR_A_TIE = 0.01
 CHEAP_BATCH, CHEAP_ROWS = 2**27, 16
 # A gap is within reach if it is at most this multiple of what one of the last few runs gained.
 REACH, REMEMBERED_RUNS = 3, 3
+
+
+def fewest_rows(model: Classifier) -> int:
+    """The smallest batch that is worth a run."""
+    rows = CHEAP_BATCH // max(model.profile.multiplications, 1)
+    return min(max(rows, 4), CHEAP_ROWS) if model.device.type == "cpu" else CHEAP_ROWS
 
 
 class Incumbents:
@@ -45,9 +51,7 @@ class Incumbents:
 
     @property
     def fewest_rows(self) -> int:
-        """The smallest batch that is worth a run."""
-        rows = CHEAP_BATCH // max(self.task.model.profile.multiplications, 1)
-        return min(max(rows, 4), CHEAP_ROWS) if self.best.is_cpu else CHEAP_ROWS
+        return fewest_rows(self.task.model)
 
     @contextmanager
     def measuring_gain(self) -> Iterator[None]:
