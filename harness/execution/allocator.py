@@ -63,7 +63,7 @@ def tuned_for_a_worker() -> Iterator[None]:
 class Scraps:
     """Small blocks that last cut the heap's free stretch into pieces too short for a large tensor.
 
-    They stay resident while such tensors are mapped beside them, so the peak of a long run creeps up.
+    They stay resident while such tensors are mapped beside them, so a long run's peak creeps up.
     """
 
     def __init__(self) -> None:

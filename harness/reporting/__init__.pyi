@@ -19,10 +19,10 @@ from harness.records.wording import with_spread as with_spread
 from harness.reporting.boards import Board as Board
 from harness.reporting.boards import BoardRow as BoardRow
 from harness.reporting.boards import Score as Score
-from harness.reporting.by_recipe import by_recipe as by_recipe
 from harness.reporting.leaderboard import leaderboards as leaderboards
 from harness.reporting.leaderboard import threat_terms as threat_terms
 from harness.reporting.metrics import BoardMetric as BoardMetric
+from harness.reporting.recipe_means import by_recipe as by_recipe
 from harness.reporting.sections import Block as Block
 from harness.reporting.sections import Paragraph as Paragraph
 from harness.reporting.writing import write_csv as write_csv

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from harness.records.wording import percent
 from harness.reporting.boards import Board, BoardRow
-from harness.reporting.by_recipe import by_recipe
 from harness.reporting.leaderboard import leaderboards
+from harness.reporting.recipe_means import by_recipe
 from harness.reporting.results import Results
 from harness.reporting.swapping import PREVIOUS
 

@@ -70,7 +70,7 @@ class _Unpacked(nn.Module):
         return self._program(images, *more, **options)
 
     def unpack(self, program: nn.Module, model: Classifier) -> bool:
-        """Keeps the layers if they agree with the program on other images, in a batch of another size."""
+        """Keeps the layers if they agree with the program on another batch, of another size."""
         if (example := self._example) is None:
             return False
         batch = getattr(program, "traced_batch", 2)
