@@ -58,7 +58,8 @@ class _Unpacked(nn.Module):
 
     def __init__(self, program: nn.Module) -> None:
         super().__init__()
-        self._program = lambda *inputs, **options: program(*inputs, **options)  # Copies share it.
+        # As a function, it is shared by copies.
+        self._program: Callable[..., Any] = lambda *inputs, **options: program(*inputs, **options)
         self._example: Tensor | None = None
         self.layers: nn.Module | None = None
 
@@ -170,11 +171,12 @@ def _conv2d(
 ) -> nn.Module | None:
     if axes != 4:
         return None
-    form: Any = [
-        each if isinstance(each, str) else (each[0], each[-1])
-        for each in (weight.shape[2:], stride, padding, dilation)
-    ]
-    layer = nn.Conv2d(groups * weight.shape[1], len(weight), *form, groups=groups, device="meta")
+    given = {"stride": stride, "padding": padding, "dilation": dilation}
+    form: Any = {
+        name: each if isinstance(each, str) else (each[0], each[-1]) for name, each in given.items()
+    }
+    sizes = groups * weight.shape[1], len(weight), tuple(weight.shape[2:])
+    layer = nn.Conv2d(*sizes, **form, groups=groups, device="meta")
     return _holding(layer, weight, bias)
 
 

@@ -112,7 +112,7 @@ class ThinStridedConv(nn.Conv2d):
         stride, (height, width) = self.stride[0], self.kernel_size
         padded = functional.pad(self.weight.detach(), (0, -width % stride, 0, -height % stride))
         phases = functional.pixel_unshuffle(padded.contiguous(), stride)
-        phases = phases.unflatten(1, (self.in_channels, -1)).transpose(1, 2).flatten(1, 2)
+        phases = torch.unflatten(phases, 1, (self.in_channels, -1)).transpose(1, 2).flatten(1, 2)
         return phases.transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
 
 

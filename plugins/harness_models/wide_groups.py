@@ -7,6 +7,7 @@ one, which takes minutes where this takes seconds.
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +34,6 @@ def _has_wide_groups(layer: nn.Conv2d) -> bool:
 
 def _convolved(layer: nn.Conv2d, images: Tensor) -> Tensor:
     groups = zip(images.chunk(layer.groups, 1), layer.weight.chunk(layer.groups), strict=True)
-    shape = layer.stride, layer.padding, layer.dilation
+    shape: Any = layer.stride, layer.padding, layer.dilation
     outputs = torch.cat([functional.conv2d(*each, None, *shape) for each in groups], 1)
     return outputs if layer.bias is None else outputs + layer.bias[:, None, None]
