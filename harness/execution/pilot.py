@@ -70,7 +70,7 @@ def pilot(unit: AttackUnit, cost: SearchCost, seconds: float) -> Observation | N
 def _on_every_image(unit: AttackUnit) -> Attempt:
     inputs, correct = Ledger(unit.context), np.ones(len(unit.clean.chunk))
     inputs.records[unit.clean.key] = Record({"holds": correct, "picking": correct}, {})
-    return unit.attempt(inputs)
+    return replace(unit.attempt(inputs), clean=None)
 
 
 def _search(

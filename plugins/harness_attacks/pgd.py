@@ -79,6 +79,8 @@ def _tuned_schedule(steps: int, first: float, size: float) -> list[Step]:
 
 
 def _descend(search: Search, schedule: list[Step], gives_up: bool) -> None:
+    # Under other threats the margin comes in leaps.
+    is_steady = search.task.threat.name in ("linf", "l2")
     for count in search.steps(len(schedule)):
         step, before, state = schedule[count], search.points, search.state
         search.step(search.gradient(step.loss), step.size)
@@ -88,7 +90,8 @@ def _descend(search: Search, schedule: list[Step], gives_up: bool) -> None:
             state.first = search.margins
         state.recent = torch.cat([state.recent[:, 1:], search.margins[:, None]], 1)
         if search.checking:
-            search.finish(_out_of_reach(state.first, state.recent, len(schedule) - count))
+            if is_steady:
+                search.finish(_out_of_reach(state.first, state.recent, len(schedule) - count))
             if step.settled_share:
                 search.finish(_settled(state.recent, step.settled_share, before, search.points))
     search.conclude()

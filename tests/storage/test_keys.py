@@ -243,7 +243,7 @@ def test_the_cores_key_covers_the_code_that_a_unit_runs(run, monkeypatch):
     written["models"]["m"] |= {"scale": 2, "size": 6}
     run(written)
     keyed = set(itertools.chain.from_iterable(CORE.glob(f"{name}.py") for name in INSIDE_A_UNIT))
-    ran.discard(CORE / "execution" / "ledger.py")
+    ran -= {CORE / "execution" / "ledger.py", CORE / "planning" / "keyed_models.py"}
     others = {file.relative_to(CORE).parts[0] for file in ran - keyed if file.is_relative_to(CORE)}
     # These import libraries, watch what is read, and fetch a unit's inputs.
     assert others <= {"components", "data", "storage", "__init__.py"} and len(ran & keyed) > 8

@@ -63,7 +63,7 @@ def min_l2(
     for pace, count in walks[1:] if scores.logits.ecoc else walks:
         walk = Walk(task, rows, task.images[rows], raised[rows])
         search.descend(walk, count, pace)
-        is_rough = (walk.steadiness < STEADY) & (pace is BRISK)
+        is_rough = walk.steadiness < (STEADY if pace is BRISK else 0)
         ends, won = search.land(walk)
         sizes = L2.size(ends - task.images[rows]).masked_fill(~won, math.inf)
         nearer = sizes < lengths[rows]

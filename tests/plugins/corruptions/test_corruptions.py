@@ -166,6 +166,13 @@ class TestGeneratedCopies:
         ours = generated.corrupted(image.transpose(2, 0, 1)[None], "defocus_blur", 2, seed=0)
         assert np.array_equal(ours[0].transpose(1, 2, 0), library.corrupt(image, 2, "defocus_blur"))
 
+    def test_frost_that_remembers_its_photographs_is_the_librarys(self, library):
+        images = np.random.default_rng(0).integers(0, 256, (8, 33, 40, 3), np.uint8)
+        ours = generated.corrupted(images.transpose(0, 3, 1, 2), "frost", 2, seed=0)
+        with harness.search.seeded(0):
+            expected = [library.corrupt(image, 2, "frost") for image in images]
+        assert np.array_equal(ours.transpose(0, 2, 3, 1), expected)
+
     @pytest.mark.parametrize("name", CORRUPTIONS)
     def test_a_small_grey_image_keeps_its_shape_and_the_seed_decides(self, library, name):
         images = np.random.default_rng(0).integers(0, 200, (1, 1, 9, 35), np.uint8)
