@@ -28,12 +28,14 @@ class Observation(NamedTuple):
     images: int
     withstood: int
     seconds: float
+    # Whether it had all the images of its unit.
+    is_whole: bool
 
     @classmethod
-    def of(cls, record: Record, rows: NDArray[np.int64]) -> "Observation":
+    def of(cls, record: Record, rows: NDArray[np.int64], is_whole: bool = True) -> "Observation":
         """`rows` are the attacked images."""
         withstood = int((record.arrays["holds"][rows] >= 0.5).sum())
-        return cls(len(rows), withstood, record.facts["seconds"])
+        return cls(len(rows), withstood, record.facts["seconds"], is_whole)
 
 
 @dataclass(frozen=True)

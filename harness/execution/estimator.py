@@ -41,7 +41,7 @@ FIRST_UNIT_SECONDS, FIRST_TRAINING_SECONDS = Span(0, 0, 1), Span(0, 1, 5)
 VERDICTS = Span(1 / SLACK, 1.5, 3 * SLACK)
 # To check, measure and store a unit: for each unit, and for each value of its images.
 UNIT_SECONDS, VALUE_SECONDS = Span(0.001, 0.005, 0.05), Span(0, 2e-8, 2e-7)
-# Probes declare no work. This allows for the few gradients that a light one takes of a few images.
+# Probes declare no work. This allows for a few gradients of a few images, however small the sample.
 PROBE_GRADIENTS, PROBED_IMAGES = Span(0, 4, 16), (8, 64)
 
 
@@ -126,7 +126,10 @@ class Estimator:
         everything = [each for own in group.seen.values() for each in own.values()]
         for unit in group.missing.values():
             images = self._attacked_images(unit)
-            if own := group.seen.get(unit.model):
+            own = group.seen.get(unit.model, {})
+            if (tried := own.get(unit.job)) and tried.is_whole:
+                span = Span(1 / SLACK, 1, SLACK) * tried.seconds
+            elif own:
                 span = cost.observed(images, list(own.values()), math.inf)
             elif everything:
                 span = cost.observed(images, everything, OTHER_CHECKPOINT_IMAGES)
@@ -140,7 +143,7 @@ class Estimator:
         pace = self._pace(self._timed_for(unit.model))
         if isinstance(unit, ProbeUnit):
             fewest, most = PROBED_IMAGES
-            images = min(max(pace.timed_images, fewest), most, len(self._plan.experiment.sample))
+            images = min(max(pace.timed_images, fewest), most)
             return UNIT_SECONDS + PROBE_GRADIENTS * pace.gradient.seconds(1, images)
         assert isinstance(unit, CleanUnit | AttackUnit | ReplayUnit)
         images = len(unit.chunk if isinstance(unit, CleanUnit) else unit.clean.chunk)

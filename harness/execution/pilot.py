@@ -87,4 +87,6 @@ def _search(
         yield from few.outcomes(model, [eps])
 
     (result,) = results_of(outcomes(), 1, seconds + GRACE_SECONDS)
-    return None if isinstance(result, Failure) else Observation.of(result.record, few.rows)
+    if isinstance(result, Failure):
+        return None
+    return Observation.of(result.record, few.rows, is_whole=size == len(attempt.labels))

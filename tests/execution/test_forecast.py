@@ -105,6 +105,15 @@ def test_a_pilot_allows_for_hard_images_that_it_did_not_meet(clock):
     assert forecast.seconds_range[1] > 0.02 * 1000 * 1000 * PASS_SECONDS > forecast.seconds
 
 
+def test_a_pilot_that_met_every_image_leaves_no_room_for_harder_ones(clock):
+    def fooling(task, *, steps: int = 1000):
+        return fgsm(task)(task.eps)
+
+    # One image that took all its steps would add ten seconds.
+    some, every = (check(fooling, labelled(count), eps=0.3).seconds_range[1] for count in (65, 64))
+    assert some - every > 1000 * PASS_SECONDS
+
+
 def test_a_pilot_that_fails_or_overruns_leaves_the_declared_range(clock):
     assert not check(failing, labelled()).measured
     start = clock.now

@@ -128,7 +128,10 @@ class _Search:
     def _audition(self, walk: Walk, steps: int) -> Tensor:
         """How far the rival's boundary seems to be."""
         softness = [max(0.0, 1 - 2 * step / steps) for step in range(steps)]
-        self._walk(walk, [(AUDITION._replace(softness=each), AUDITION_BLUR) for each in softness])
+        # The last step measures the distance, which noise would blur.
+        blurs = [*[AUDITION_BLUR] * (steps - 1), 0.0]
+        paces = (AUDITION._replace(softness=each) for each in softness)
+        self._walk(walk, list(zip(paces, blurs, strict=True)))
         distance: Tensor = walk.state.distance
         return distance.nan_to_num(math.inf)
 
