@@ -189,12 +189,14 @@ class Steering:
         if any(isinstance(layer, nn.BatchNorm2d) for layer in model.module.modules()):
             watched(speedups.fold_batch_norm, folded=True)
         attempt(speedups.use_channels_last, channels_last=True)
-        suits_winograd = self._variant.channels_last and not has_fast_bfloat16(model.device)
-        if suits_winograd and any(map(winograd.is_wide, model.module.modules())):
+        is_wide = self._variant.channels_last and any(map(winograd.is_wide, model.module.modules()))
+        if is_wide and not has_fast_bfloat16(model.device):
             watched(winograd.use_winograd, winograd=True)
         if bfloat16:
             last = model.profile.last_weighted_layer
             attempt(lambda module: speedups.use_bfloat16(module, last, model.device), bfloat16=True)
+        if is_wide and self._variant.bfloat16:
+            watched(partial(winograd.use_rounded_winograd, multiplications=size), winograd=True)
 
 
 def _mean_of(draw: Callable[[], tuple[Tensor, ...]], count: int) -> tuple[Tensor, ...]:

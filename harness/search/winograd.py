@@ -25,10 +25,33 @@ LEAST_GAIN = 1.3
 # Work goes in blocks of output channels and of tiles, so that its parts stay in cache.
 BLOCK_CHANNELS, BLOCK_TILES = 640, 128
 
+# The height and width of the map that each layer meets.
+Sizes = dict[nn.Conv2d, tuple[int, ...]]
+
 
 def use_winograd(module: nn.Module, run: Callable[[], object]) -> bool:
     """Converts each convolution that gains on the maps that it meets during `run`."""
-    sizes: dict[nn.Module, set[tuple[int, ...]]] = {}
+    return _converted(_gaining(module, run))
+
+
+def use_rounded_winograd(
+    module: nn.Module, run: Callable[[], object], multiplications: int
+) -> bool:
+    """For a module in bfloat16, where it rounds five times as much as a plain convolution.
+
+    So it is kept for maps of one tile, which gain most, and only if they are most of the work.
+    """
+    chosen = {
+        layer: size
+        for layer, size in _gaining(module, run).items()
+        if max(size) <= TILE and layer.weight.dtype == torch.bfloat16
+    }
+    work = sum(layer.weight.numel() * math.prod(size) for layer, size in chosen.items())
+    return 2 * work > multiplications and _converted(chosen)
+
+
+def _gaining(module: nn.Module, run: Callable[[], object]) -> Sizes:
+    sizes: dict[Any, set[tuple[int, ...]]] = {}
 
     def note(_: str, layer: nn.Module, __: Any, output: Any) -> None:
         if is_wide(layer):
@@ -36,9 +59,12 @@ def use_winograd(module: nn.Module, run: Callable[[], object]) -> bool:
 
     with watching(module, note):
         run()
-    chosen = {
+    return {
         layer: size for layer, (size, *more) in sizes.items() if not more and _gains(layer, *size)
     }
+
+
+def _converted(chosen: Sizes) -> bool:
     for layer, size in chosen.items():
         WinogradConv.convert(layer, *size)
     return bool(chosen)
@@ -118,7 +144,7 @@ class WinogradConv(nn.Conv2d):
         self.blocks = []
         for place, block in enumerate(kernels.split(size)):
             taps = block.permute(2, 3, 0, 1).reshape(9, -1)
-            torch.mm(transform, taps, out=weight[place].flatten(1))
+            weight[place].flatten(1).copy_(transform @ taps.float())
             first = place // parts * inputs
             self.blocks.append(
                 (
@@ -130,10 +156,10 @@ class WinogradConv(nn.Conv2d):
         self.weight = nn.Parameter(weight, requires_grad=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        wanted = filtering(*input.shape[2:])
+        input, wanted = input.to(self.weight.dtype), filtering(*input.shape[2:])
         if not wanted.kernel.equal(self.made_for.kernel):  # The model varies its sizes.
-            taps = torch.linalg.pinv(self.made_for.kernel) @ self.weight.flatten(2)
-            kernels = taps.mT.reshape(self.out_channels, -1, 3, 3)
+            taps = torch.linalg.pinv(self.made_for.kernel) @ self.weight.flatten(2).float()
+            kernels = taps.mT.reshape(self.out_channels, -1, 3, 3).to(input.dtype)
             return functional.conv2d(input, kernels, self.bias, padding=1, groups=self.groups)
         outputs: Tensor = _Convolution.apply(input, self)
         return outputs
@@ -181,7 +207,7 @@ def _like(maps: Tensor, channels: int) -> Tensor:
 
 
 def _filter(maps: Tensor, weight: Tensor, data: Tensor, output: Tensor, results: Tensor) -> None:
-    height, width = maps.shape[2:]
+    data, output, (height, width) = data.to(weight.dtype), output.to(weight.dtype), maps.shape[2:]
     down, across = _tiles(height), _tiles(width)
     parts = max(1, len(maps) * down * across // BLOCK_TILES)
     for some, result in zip(maps.chunk(parts), results.chunk(parts), strict=True):
