@@ -21,11 +21,14 @@ PROBED_IMAGES = 64
 CONTINUED_IMAGES = 128
 CONTINUED_STEPS = 5
 CONTINUED_STEP_SHARE = 1 / 16
+# In values, and in multiplications for an image.
+LARGE_IMAGE, COSTLY_MODEL = 2**14, 10**9
 
 
 def most_images(task: ProbeTask, most: int) -> int:
-    """Large images get fewer, so that a probe stays cheap beside any attack."""
-    return most if task.images[0].numel() < 2**14 else most // 8
+    """Large images and costly models get fewer, so that a probe stays cheap beside any attack."""
+    is_large = task.images[0].numel() >= LARGE_IMAGE
+    return most // 8 if is_large or task.model.profile.multiplications >= COSTLY_MODEL else most
 
 
 def outputs_and_gradients(task: ProbeTask) -> dict[str, Tensor]:
