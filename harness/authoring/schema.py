@@ -12,7 +12,7 @@ from harness.components.registry import KINDS, Registry
 from harness.data.selection import Selection
 from harness.models.setup import Setup
 from harness.records.errors import InputError, unknown
-from harness.suite.entries import Layers
+from harness.suite.entries import Layers, common_keys
 from harness.suite.expectations import Expectation
 from harness.suite.families import takes_checkpoints
 from harness.suite.metrics import Metric, MetricGate
@@ -20,6 +20,7 @@ from harness.suite.resolved import Header
 from harness.threats.norms import NORMS
 
 Schema = dict[str, Any]
+CHECKPOINTS = "path, or a list of paths (one for each seed), or a pattern (a training curve)"
 
 
 class _Lenient(GenerateJsonSchema):
@@ -146,8 +147,13 @@ def describe_component(registry: Registry, name: str) -> str:
         schemas, definitions = _schemas([options_model(target)])
         lines += [f"{name}: {KINDS[kind]} from the plugin '{component.plugin}'", ""]
         lines += [inspect.getdoc(target) or component.summary, ""]
-        options = _option_lines(schemas[options_model(target)], definitions, "  ")
+        model = options_model(target)
+        if kind == "models" and takes_checkpoints(model):
+            schemas[model]["properties"]["weights"] |= {"anyOf": [{"format": CHECKPOINTS}]}
+        options = _option_lines(schemas[model], definitions, "  ")
         lines += ["Options:", *options, ""] if options else ["No options.", ""]
+        if kind == "models":
+            lines += [f"Like every model, it also takes: {', '.join(common_keys(model))}.", ""]
     return "\n".join(lines).rstrip()
 
 

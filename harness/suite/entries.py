@@ -56,7 +56,8 @@ def split_keys(entry: Any, keys: list[str]) -> tuple[dict[str, Any], Any]:
 
 
 def read_model(entry: Any, context: Context) -> ModelEntry:
-    builders_own = builders_options(entry, context).key_names()
+    own_options = builders_options(entry, context)
+    builders_own = own_options.key_names()
     taken = [key for key in Layers.key_names() if key in FIXED_KEYS or key not in builders_own]
     layers, rest = split_keys(entry, taken)
     if "from" in layers:
@@ -65,13 +66,18 @@ def read_model(entry: Any, context: Context) -> ModelEntry:
         return ModelEntry(None, Layers.model_validate(entry, context=context), Setup())
     common = [key for key in Setup.key_names() if key not in builders_own]
     setup, rest = split_keys(rest, common)
-    beside = [*(key for key in Layers.key_names() if key != "member"), *common, "grid", "seeds"]
-    builder = configure("models", rest, context, beside=beside)
+    builder = configure("models", rest, context, beside=["from", *common_keys(own_options)])
     return ModelEntry(
         builder,
         Layers.model_validate(layers, context=context),
         Setup.model_validate(setup, context=context),
     )
+
+
+def common_keys(builder: type[Options]) -> list[str]:
+    """Those that an entry takes beside its builder's own options."""
+    keys = [*Layers.key_names(), *Setup.key_names(), "grid", "seeds"]
+    return [key for key in keys if key not in ("from", "member", *builder.key_names())]
 
 
 def builders_options(entry: Any, context: Context) -> type[Options]:
