@@ -14,6 +14,8 @@ class Analysis(Probing):
 
     # The columns of each of its tables. With them, a mistaken gate is refused before any work.
     table_columns: ClassVar[Mapping[str, Sequence[str]] | None] = None
+    # The columns, beside the suite's names and budgets, that it takes to pick one row of a table.
+    table_keys: ClassVar[Mapping[str, Sequence[str]]] = {}
 
     def tables(self, results: Results, measured: Measured) -> Mapping[str, pd.DataFrame]:
         """Tables by name, from the results and from each probe's arrays under its label.

@@ -20,7 +20,7 @@ from harness.reporting.results import Results
 from harness.storage.reads import UNREPEATABLE
 from harness.suite.resolved import Suite
 from harness.tables.proofs import contradictions, proof_findings
-from harness.tables.recipes import recipes_tables
+from harness.tables.recipes import recipe_of, recipes_tables
 from harness.tables.run_record import run_record
 from harness.tables.summary import tabulate
 from harness.tables.trust import with_trust
@@ -62,12 +62,13 @@ def _with_gates(results: Results, suite: Suite) -> Results:
     gates = [gate.outcome(suite.metrics, results.tables) for gate in suite.metric_gates]
     missed = [miss for each in suite.figure_gates for miss in each.misses(results.summary)]
     missed += [each["text"] for each in gates if not each["met"]]
+    recipes = recipe_of(results.record["models"])
     return replace(
         results,
         record=results.record | {"missed": missed, "metric_gates": gates},
         tables={
             **results.tables,
-            **metrics_tables(suite.metrics, suite.metric_gates, results.tables),
+            **metrics_tables(suite.metrics, suite.metric_gates, results.tables, recipes),
         },
     )
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from harness.records.errors import InputError
 from harness.suite.metrics import (
+    RECIPES,
     Metric,
     MetricGate,
     figure_in,
@@ -19,7 +20,7 @@ from harness.suite.metrics import (
 )
 
 METRICS = "_metrics"
-COLUMNS = ("metric", "threat", "model", "eps", "value", "text", "reason", "format")
+COLUMNS = ("metric", "threat", "model", "eps", "value", "text", "reason", "format", "of_recipe")
 DOUBTED = " doubted"
 Tables = Mapping[str, pd.DataFrame]
 
@@ -60,17 +61,21 @@ def averaged_metrics(table: pd.DataFrame, recipes: Mapping[str, str]) -> pd.Data
     place, rows = ["metric", "threat", "model", "eps"], []
     for _, seeds in table.replace({"model": recipes}).groupby(place, sort=False, dropna=False):
         row = seeds.sort_values("reason").iloc[-1].to_dict()
-        if len(seeds) > 1 and not row["reason"]:
+        if len(seeds) > 1 and not (row["reason"] or row.get("of_recipe")):
             mean, sd = (format(each, row["format"]) for each in seeds["value"].agg(["mean", "std"]))
+            sd = sd.lstrip("+ ").removesuffix("%")  # In points, like every other spread.
             row["text"] = f"{mean} ± {sd}" + DOUBTED * any(seeds["text"].str.endswith(DOUBTED))
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def metrics_tables(
-    metrics: Mapping[str, Metric], gates: list[MetricGate], tables: Tables
+    metrics: Mapping[str, Metric],
+    gates: list[MetricGate],
+    tables: Tables,
+    recipes: Mapping[str, str],
 ) -> Tables:
-    """A column that is gated for one model is shown for all."""
+    """A column that is gated for one model is shown for all. `recipes` has that of each seed."""
     shown = {
         name + _aside({key: at for key, at in each.cells.items() if key == "eps"}): each
         for name, each in metrics.items()
@@ -78,7 +83,11 @@ def metrics_tables(
     for each in (gate.gated(metrics) for gate in gates if "model" in gate.cells and gate.table):
         name = f"{each.table} {each.column}{_aside(dict(sorted(each.cells.items())))}"
         shown.setdefault(name, each)
-    rows = [(n, *row, each.format) for n, each in shown.items() for row in _figures(each, tables)]
+    rows = [
+        (name, *row, each.format, each.table == RECIPES)
+        for name, each in shown.items()
+        for row in _figures(each, tables, recipes)
+    ]
     return {METRICS: pd.DataFrame(rows, columns=COLUMNS)} if rows else {}
 
 
@@ -88,7 +97,9 @@ def _aside(cells: Mapping[str, Any]) -> str:
     return f" ({in_words(said)})" if said else ""
 
 
-def _figures(metric: Metric, tables: Tables) -> Iterator[tuple[Any, ...]]:
+def _figures(
+    metric: Metric, tables: Tables, recipes: Mapping[str, str]
+) -> Iterator[tuple[Any, ...]]:
     """A table's `threat` and `eps` follow the board's, unless the metric sets them."""
     summary, cells = tables["summary"], metric.cells
     try:
@@ -104,9 +115,11 @@ def _figures(metric: Metric, tables: Tables) -> Iterator[tuple[Any, ...]]:
         follows = named and "eps" in own and "eps" not in cells and own["eps"].notna().any()
         budgets = summary.loc[summary["threat"] == threat, "eps"].unique().tolist()
         for model in summary["model"].unique():
+            name = recipes.get(model) if metric.table == RECIPES else model
+            why = fault or "it has no seeds" * (name is None)
             for eps in budgets if follows else [math.nan]:
-                place = {"model": model} | ({"eps": eps} if follows else {})
-                figure = (math.nan, "–", fault) if fault else _figure(metric, own, place)
+                place = {"model": name} | ({"eps": eps} if follows else {})
+                figure = (math.nan, "–", why) if why else _figure(metric, own, place)
                 yield threat, model, eps, *figure
 
 

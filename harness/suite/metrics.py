@@ -17,6 +17,8 @@ from harness.records.wording import eps_text
 Cell = bool | int | float | str | None
 Name = Annotated[str, Field(min_length=1)]
 LISTED_VALUES = 4
+# The table in which `model` means a recipe.
+RECIPES = "recipes"
 
 
 def _formats_numbers(spec: str) -> str:
@@ -145,7 +147,13 @@ def require_columns(metric: Metric, keys: Iterable[str], known: Mapping[str, Any
         shown = (name for name in known if not name.startswith("_"))
         raise InputError(unknown("table", metric.table, shown), option="table")
     columns = set(map(str, known[metric.table]))
+    columns |= {"model"} if metric.table == RECIPES else set()
     for name in (metric.column, *keys):
+        if name == "model" and name not in columns:
+            raise InputError(
+                f"{metric.table} has no column 'model', so it has no figure for each model. A gate "
+                "without `model` can pick one of its rows with `where`"
+            )
         if name not in columns:
             raise InputError(unknown(f"column of {metric.table}", name, columns))
 
@@ -154,7 +162,8 @@ def rows_of(
     metric: Metric, tables: Mapping[str, pd.DataFrame], cells: Mapping[str, Cell]
 ) -> pd.DataFrame:
     require_columns(metric, cells, tables)
-    return picked(tables[metric.table].rename(columns=str), cells)
+    rows = tables[metric.table].rename(columns=str)
+    return picked(rows.assign(model=rows["recipe"]) if metric.table == RECIPES else rows, cells)
 
 
 def picked(rows: pd.DataFrame, cells: Mapping[str, Cell]) -> pd.DataFrame:
@@ -183,7 +192,8 @@ def figure_in(rows: pd.DataFrame, column: str) -> Figure:
     if not isinstance(value, numbers.Real | np.bool_):
         raise InputError(f"{value!r:.40} is no number")
     # As for the other gates, doubt is about the worst case.
-    is_worst_case = row.get("attack", WORST_CASE) == WORST_CASE and column != "clean_accuracy"
+    is_clean = column in ("clean_accuracy", "clean_mean", "clean_sd")
+    is_worst_case = row.get("attack", WORST_CASE) == WORST_CASE and not is_clean
     return Figure(float(value), is_worst_case and _matches(row.get("doubted"), True))
 
 

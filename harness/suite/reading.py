@@ -11,13 +11,13 @@ from harness.components.options import Context
 from harness.components.registry import Registry
 from harness.data.selection import Selection
 from harness.records.errors import InputError, Key, unknown
-from harness.records.schemas import NAMES, RECIPE_COLUMNS, SUMMARY_COLUMNS, WORST_CASE
-from harness.records.wording import eps_text
+from harness.records.schemas import NAMES, WORST_CASE
 from harness.search.traits import require_usable
 from harness.suite.entries import ModelEntry, builders_options, read_model, read_threat, split_keys
 from harness.suite.expectations import Expectation
 from harness.suite.families import expand_family, with_inherited_places
-from harness.suite.metrics import Metric, MetricGate, require_columns
+from harness.suite.metrics import RECIPES, Metric, MetricGate
+from harness.suite.outlook import Outlook
 from harness.suite.privacy.folders import Folders
 from harness.suite.privacy.placeholders import escaped
 from harness.suite.resolved import Header, Suite
@@ -30,11 +30,6 @@ BLOCKS = (
     *("data", "models", "threats", "attacks", "certificates"),
     *("analyses", "reports", "metrics", "expect"),
 )
-# The core's own tables whose columns a metric may name.
-CORE_COLUMNS = {
-    "summary": (*SUMMARY_COLUMNS, "measure", "doubted", "doubts"),
-    "recipes": RECIPE_COLUMNS,
-}
 Entry = TypeVar("Entry")
 
 
@@ -57,7 +52,8 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
     )
     attacks, certificates = searches("attacks"), searches("certificates")
     analyses = reader.block("analyses", lambda entry: configure("analyses", entry, context))
-    metrics = reader.metrics(threats, analyses)
+    outlook = reader.outlook(models, threats, analyses)
+    metrics = reader.metrics(outlook)
     return Suite(
         file=file,
         registry=registry,
@@ -71,7 +67,7 @@ def load_suite(file: SuiteFile, registry: Registry) -> Suite:
         reports=reader.block("reports", lambda entry: configure("reports", entry, context)),
         models=reader.with_builders(models),
         metrics=metrics,
-        expect=tuple(reader.expectations(threats, analyses, metrics)),
+        expect=tuple(reader.expectations(outlook, metrics)),
         origins=reader.origins,
         written=reader.written,
     )
@@ -221,9 +217,22 @@ class _Reader:
                         kept[name] = union.among(threats)
         return kept
 
-    def metrics(
-        self, threats: Mapping[str, Threat], analyses: Mapping[str, Configured]
-    ) -> dict[str, Metric]:
+    def outlook(
+        self,
+        models: Mapping[str, ModelEntry],
+        threats: Mapping[str, Threat],
+        analyses: Mapping[str, Configured],
+    ) -> Outlook:
+        recipes = filter(None, (each.layers.member.recipe for each in models.values()))
+        return Outlook(
+            {kind: self._declared(f"{kind}s") for kind in NAMES},
+            [*dict.fromkeys(recipes), *sorted(self._unread)],
+            threats,
+            {name: analyses.get(name) for name in self._declared("analyses")},
+            [each.name for each in self._registry.components("analyses")],
+        )
+
+    def metrics(self, outlook: Outlook) -> dict[str, Metric]:
         written, found = self._file.values.get("metrics") or {}, {}
         if not isinstance(written, Mapping):
             message = f"expected names, each with a `table` and `column`, found {written!r:.80}"
@@ -233,77 +242,48 @@ class _Reader:
             self.origins["metrics", str(name)] = ("metrics", name)
             with self._file.blame("metrics", name):
                 metric = Metric.model_validate(entry)
-                self._require_names(metric.cells, threats)
-                self._require_table(metric, ["model", *metric.cells], analyses)
+                outlook.require_metric(metric)
                 found[str(name)] = metric
         return found
 
     def expectations(
-        self,
-        threats: Mapping[str, Threat],
-        analyses: Mapping[str, Configured],
-        metrics: Mapping[str, Metric],
+        self, outlook: Outlook, metrics: Mapping[str, Metric]
     ) -> Iterator[Expectation | MetricGate]:
         written = self._file.values.get("expect") or []
         self.written["expect"] = []
         own_keys = [key for key in MetricGate.key_names() if key not in Expectation.key_names()]
         context = Context(self._registry, {Expectation: own_keys})
-        for place, each in self._for_each_member(written):
+        for place, each in self._for_each_member(written, metrics):
             self.written["expect"].append(each)
             entry = self._filled(each, ("expect", place))
             with self._file.blame("expect", place):
                 if not (isinstance(entry, Mapping) and entry.keys() & own_keys):
-                    yield self._sound(Expectation.model_validate(entry, context=context), threats)
+                    yield self._sound(Expectation.model_validate(entry, context=context), outlook)
                     continue
                 gate, declared = MetricGate.model_validate(entry), self._declared("metrics")
                 if gate.metric and gate.metric not in declared:
                     raise InputError(unknown("metric", gate.metric, declared), option="metric")
                 if not gate.metric or gate.metric in metrics:  # Or its problem is already noted.
                     metric = gate.gated(metrics)
-                    self._require_names(cells := gate.cells | metric.cells, threats)
-                    self._require_table(metric, list(cells), analyses)
+                    outlook.require_gate(metric, gate.cells | metric.cells)
                     yield gate
 
-    def _for_each_member(self, gates: Any) -> Iterator[tuple[int, Any]]:
+    def _for_each_member(
+        self, gates: Any, metrics: Mapping[str, Metric]
+    ) -> Iterator[tuple[int, Any]]:
         """A gate on a recipe or a curve is one on each of its models. Each comes with its place."""
         for place, gate in enumerate(gates if isinstance(gates, list) else [gates]):
-            model = self._filled(gate.get("model")) if isinstance(gate, Mapping) else None
-            if members := self._families.get(str(model)):
+            own = gate if isinstance(gate, Mapping) else {}
+            model, table, name = (self._filled(own.get(k)) for k in ("model", "table", "metric"))
+            table = metrics[str(name)].table if str(name) in metrics else table
+            if table != RECIPES and (members := self._families.get(str(model))):
                 yield from ((place, {**gate, "model": escaped(name)}) for name in members)
             elif str(model) not in self._unread:
                 yield place, gate
 
-    def _sound(self, expectation: Expectation, threats: Mapping[str, Threat]) -> Expectation:
-        self._require_names(dict(expectation), threats)
-        if isinstance(threats.get(expectation.threat), Union) and expectation.attack != WORST_CASE:
-            raise InputError("a union has only a worst case", option="attack")
+    def _sound(self, expectation: Expectation, outlook: Outlook) -> Expectation:
+        outlook.require_names(dict(expectation))
         if not (expectation.certified_accuracy_at_least is None or self._declared("certificates")):
             message = "the suite has no `certificates`, so nothing would be proved"
             raise InputError(message, option="certified_accuracy_at_least")
         return expectation
-
-    def _require_names(self, cells: Mapping[str, Any], threats: Mapping[str, Threat]) -> None:
-        for kind in NAMES:
-            name, names = cells.get(kind), self._declared(f"{kind}s")
-            if name is not None and str(name) not in names + [WORST_CASE] * (kind == "attack"):
-                raise InputError(unknown(kind, name, names), option=kind)
-        threat, eps = threats.get(str(cells.get("threat"))), cells.get("eps")
-        if threat and eps is not None and eps not in threat.eps:
-            raise InputError(unknown("eps", eps_text(eps), map(eps_text, threat.eps)), option="eps")
-
-    def _require_table(
-        self, metric: Metric, keys: list[str], analyses: Mapping[str, Configured]
-    ) -> None:
-        """As far as the analyses say beforehand which tables they make."""
-        declared = [getattr(each.options, "table_columns", None) for each in analyses.values()]
-        known: dict[str, list[str]] = {}
-        for tables in filter(None, [CORE_COLUMNS, *declared]):
-            for name, columns in tables.items():
-                known.setdefault(name, []).extend(columns)
-        if metric.table not in known:
-            if None in declared or len(analyses) < len(self._declared("analyses")):
-                return
-            if metric.table in (each.name for each in self._registry.components("analyses")):
-                message = f"no analysis of the suite makes it: add '{metric.table}' to `analyses`"
-                raise InputError(message, option="table")
-        require_columns(metric, keys, known)

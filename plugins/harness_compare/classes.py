@@ -21,6 +21,7 @@ class Classes(Analysis):
             *("ci_low", "ci_high", "worst", "measure", "doubted"),
         )
     }
+    table_keys: ClassVar = {"classes": ("class",)}
 
     def tables(self, results: Results, measured: Measured) -> dict[str, pd.DataFrame]:
         worst = results.samples[results.samples["attack"] == WORST_CASE]

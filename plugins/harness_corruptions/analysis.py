@@ -37,6 +37,10 @@ class Corruptions(Analysis):
             *("p_uncorrected", "significant", "source"),
         ),
     }
+    table_keys: ClassVar = {
+        "corruptions": ("corruption", "severity"),
+        "corruption_comparisons": ("corruption",),
+    }
 
     def probes(self, study: Study) -> Iterator[Probe]:
         files = files_for(study.data, self.folder, self._chosen) if self.folder else {}

@@ -1,16 +1,18 @@
 import math
+import statistics
 from xml.etree import ElementTree
 
 import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import harness
 import toys
 from harness.authoring.schema import suite_schema
 from harness.components.registry import Registry
-from harness.reporting import leaderboards
+from harness.reporting import by_recipe, leaderboards
 from harness.reporting.terminal import show_results
 from harness.suite.metrics import MetricGate
 from harness.suite.reading import load_suite
@@ -72,6 +74,10 @@ def test_a_gate_passes_only_on_one_number_within_its_bounds(keys, met, words):
 CLASS = {"table": "classes", "column": "robust_accuracy", "where": {"class": 0}}
 GATE = CLASS | {"model": "m", "at_least": 0.5}
 NAMED = {"metric": "first", "model": "m", "at_least": 0.5}
+SPREAD = {"table": "recipes", "column": "sd", "attack": "worst-case"}
+MEAN = SPREAD | {"column": "mean", "at_least": 0}
+TWO_BUDGETS = {"t": {"norm": "linf", "eps": [0.01, 0.02]}}
+RECIPE = {"m": {"use": "mlp", "seeds": 2}}
 
 
 @pytest.mark.parametrize(
@@ -95,13 +101,67 @@ NAMED = {"metric": "first", "model": "m", "at_least": 0.5}
         ({"expect": [NAMED | {"where": {"class": 1}}]}, "already sets 'class'"),
         ({"metrics": ["first"]}, "expected names"),
         ({"metrics": {"x": CLASS | {"format": "d"}}}, "a format for numbers"),
-        ({"metrics": {"x": {"table": "comparisons", "column": "p_value"}}}, "comparisons 'model'"),
+        ({"metrics": {"x": {"table": "comparisons", "column": "p_value"}}}, "no column 'model'"),
+        ({"expect": [NAMED | {"eps": 0.3}]}, "unknown eps '0.3'"),
+        ({"expect": [GATE | {"where": {}}]}, "add `class` in `where`"),
+        ({"expect": [GATE | {"table": "summary", "where": {}}]}, "add `attack` (worst-case, pgd)"),
+        ({"metrics": {"x": {"table": "summary", "column": "seconds"}}}, "add `attack`"),
+        ({"metrics": {"x": SPREAD}}, "no model has seeds"),
+        ({"threats": TWO_BUDGETS, "expect": [NAMED]}, "add `eps` (0.01, 0.02)"),
+        ({"models": RECIPE, "expect": [NAMED | {"model": None}]}, "add `model` (m[seed=0], m[s"),
+        ({"models": RECIPE, "expect": [MEAN | {"model": "m[seed=0]"}]}, "unknown recipe 'm[seed"),
+        ({"models": RECIPE, "expect": [MEAN | {"where": {"recipe": "n"}}]}, "unknown recipe 'n'"),
+        ({"models": RECIPE, "threats": TWO_BUDGETS, "expect": [NAMED]}, "add `eps`"),
     ],
 )
 def test_mistakes_are_refused_as_the_suite_is_read(blocks, words):
     file = SuiteFile(toys.suite(metrics={"first": CLASS}) | blocks)
     (problem,) = load_suite(file, Registry()).file.problems
     assert words in problem
+
+
+def test_a_gate_that_may_pick_one_row_is_accepted():
+    gates = [GATE | {"where": {"class_name": "0"}}, NAMED | {"model": None}, NAMED | {"eps": 0.02}]
+    suite = toys.suite(metrics={"first": CLASS}, expect=gates)
+    assert not load_suite(SuiteFile(suite), Registry()).file.problems
+
+
+@pytest.fixture(scope="module")
+def seeded(tmp_path_factory):
+    """A run of a recipe beside a single model, and the seeds' robust accuracies in closed form."""
+    folder, (images, labels), truth = tmp_path_factory.mktemp("seeded"), toys.labelled(), []
+    for seed in range(2):
+        model = toys.linear()
+        model[1].weight.data += 0.02 * toys.linear(seed=seed + 1)[1].weight.data
+        torch.save(model.state_dict(), folder / f"{seed}.pt")
+        holds = (model(images).argmax(1) == labels) & (
+            toys.boundary_distances(model, images) > 0.01
+        )
+        truth.append(float(holds.double().mean()))
+    own = {"table": "summary", "column": "robust_accuracy", "attack": "worst-case", "format": ".1%"}
+    suite = toys.suite(
+        ["strongest"],
+        eps=0.01,
+        metrics={"own": own, "sd": SPREAD | {"format": ".3f"}},
+        expect=[MEAN | {"model": "r"}, {"metric": "sd", "model": "r", "at_most": 0}],
+    )
+    recipe = {"use": "python", "factory": toys.linear, "check_setup": False}
+    suite["models"]["r"] = recipe | {"weights": folder / "*.pt", "seeds": 2}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.runner.render", lambda *_: None)
+        return harness.run(suite, out=folder / "out", progress=False), truth
+
+
+def test_metrics_and_gates_read_a_recipe_by_its_name(seeded):
+    results, truth = seeded
+    mean, sd = statistics.mean(truth), statistics.stdev(truth)
+    of_mean, of_sd = results.record["metric_gates"]
+    assert of_mean["met"] and of_mean["text"].endswith(f"found {mean:g}") and not of_sd["met"]
+    (board,) = leaderboards(by_recipe(results))
+    own, spread, _ = board.metrics
+    assert own.text("r", 0.01) == f"{mean:.1%} ± {100 * sd:.1f}"
+    assert [spread.text(model, 0.01) for model in "rm"] == [f"{sd:.3f}", "–"]
+    assert spread.notes == ["No figure of sd for m: it has no seeds"]
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +227,7 @@ def test_the_recorded_suite_has_the_same_gates_and_fits_the_schema(results, monk
 
 
 @pytest.mark.parametrize("name", ["classes", "comparisons", "findings", "transfer", "corruptions"])
-def test_analyses_make_the_columns_that_they_declare(results, name):
+def test_analyses_make_the_columns_that_they_declare(results, seeded, name):
+    tables = seeded[0].tables | results.tables
     for table, columns in Registry().find("analyses", name).load().table_columns.items():
-        # Recipes are compared only where there are some, in a table of the same code.
-        assert table == "recipe_comparisons" or set(columns) == set(results[table])
+        assert len(tables[table]) and set(columns) == set(tables[table])
