@@ -29,7 +29,7 @@ from harness.records.errors import Skip as Skip
 from harness.records.errors import describe as describe
 from harness.records.errors import unknown as unknown
 from harness.reporting.analysis import Analysis as Analysis
-from harness.reporting.difference import diff as diff
+from harness.reporting.comparing import diff as diff
 from harness.reporting.rendering import report as report
 from harness.reporting.results import Results as Results
 from harness.reporting.sections import Figure as Figure

@@ -60,6 +60,7 @@ class Subject:
         # It is keyed before any pass can change it. Of the data, only the training images count.
         training = {id(self._data): self._data.train} if self.model.fit else {}
         self._as_built = contents_of(self.module, self.model.fit, known=training)
+        self._network = contents_of(self.model.network).digest
         self._trained: str | None = None
         self._stacks: dict[tuple[Configured, ...], Stack] = {}
 
@@ -70,8 +71,8 @@ class Subject:
 
     @property
     def weights_digest(self) -> str | None:
-        """None while it is still to be trained."""
-        return self._trained if self.model.fit else self._as_built.digest
+        """Of the network alone, whatever images it meets. None while it is still to be trained."""
+        return self._trained if self.model.fit else self._network
 
     def recall_weights(self, store: Store) -> bool:
         """Loads the trained weights if the store has them. Says whether the model is ready."""

@@ -24,6 +24,7 @@ class Assembly(NamedTuple):
     stack: Stack
     # What the run's record says of its rejection.
     reject: dict[str, Any] | None
+    weights_digest: str | None
 
 
 def _lineage(suite: Suite, name: str) -> list[str]:
@@ -97,7 +98,7 @@ def assembled(
     order = _with_reject_last(order, place, stack.profile.classes)
     last_rejects = bool(reject) and place is not None
     model = subject.classifier(defenses, restore, order, last_rejects=last_rejects, guarded=guard)
-    return Assembly(model, defenses, guard or stack, record)
+    return Assembly(model, defenses, guard or stack, record, subject.weights_digest)
 
 
 def _with_reject_last(order: Order, place: int | None, width: int) -> Order:

@@ -22,6 +22,8 @@ class KeyedModel:
     precision: str
     # Its rule for rejecting, with the threshold that holds.
     reject: dict[str, Any] | None
+    # Of the network alone. None where the key cannot see all of the model.
+    weights_digest: str | None
     # The entry whose weights it has, if they are in memory only while they are used.
     checkpoint: str | None = None
     # The models of one curve have the same code, and so about the same cost.
@@ -29,10 +31,13 @@ class KeyedModel:
 
     @classmethod
     def of(cls, name: str, assembly: Assembly, store: Store) -> Self:
-        model, defenses, stack, reject = assembly
+        model, defenses, stack, reject, weights = assembly
         contents = replace(model_key(stack, model.profile, store), modules=())
         precision = "float32" if stack.dtype else "its own"
-        return cls(name, lambda: model, model.profile, defenses, contents, precision, reject)
+        weights = None if contents.unseen else weights
+        return cls(
+            name, lambda: model, model.profile, defenses, contents, precision, reject, weights
+        )
 
     @property
     def classifier(self) -> Classifier:

@@ -4,16 +4,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
+from harness.reporting.model_changes import changes_of_weights, family_entries
 from harness.reporting.pairing import Pairing
 from harness.reporting.results import Results
 from harness.suite.privacy.folders import is_path
 
 # Keys of the suite that cannot change a figure.
 INCIDENTAL = ("name", "reports", "metrics", "expect")
+# Parts of the set-up that the keys of the models depend on.
+BEHIND_MODELS = ("seed", "data", "models", "versions", "hardware")
 
 
 def set_up_changes(old: Results, new: Results) -> list[str]:
-    return list(_changes(_set_up(old, new), _set_up(new, old)))
+    before, after = _set_up(old, new), _set_up(new, old)
+    alike = all(before[key] == after[key] for key in BEHIND_MODELS)
+    return [*_changes(before, after), *changes_of_weights(old, new, alike=alike)]
 
 
 def changed_threats(pairing: Pairing) -> dict[str, str]:
@@ -64,12 +69,7 @@ def _choice_of_images(run: Results, other: Results) -> dict[str, Any]:
 
 def _set_up(run: Results, other: Results) -> dict[str, Any]:
     suite = {key: each for key, each in _suite_beside(run, other).items() if key not in INCIDENTAL}
-    # Each format takes its fingerprints in its own way.
-    if run.record["format_version"] == other.record["format_version"]:
-        suite["models"] = {
-            name: entry | {"weights or code": run.record["models"][name]["fingerprint"][:8]}
-            for name, entry in suite["models"].items()
-        }
+    suite["models"] = family_entries(run, suite["models"])
     return {"certificates": {}} | suite | {key: run.record[key] for key in ("versions", "hardware")}
 
 

@@ -31,11 +31,15 @@ def run_record(plan: Plan, ledger: Ledger) -> dict[str, Any]:
         for name, units in plan.clean.items()
         if (failure := ledger.failure_among(units))
     ]
-    for each in trials:
+    # Models with the same weights share their units, so that one failure may be listed twice.
+    first: dict[str, str] = {}
+    for trial, each in zip(plan.outline.trials, trials, strict=True):
         budget = "" if each["eps"] is None else f" {eps_text(each['eps'])}"
         if each["failure"]:
             place = f"{each['model']}, {each['threat']}{budget}, {each['attack']}"
-            failures.append(f"{place}: {each['failure']}")
+            twin = first.setdefault(plan.attacks[trial][0].key, place)
+            aside = f" (the same work as for {twin})" * (twin != place)
+            failures.append(f"{place}: {each['failure']}{aside}")
     for (trial, model), replays in plan.replays.items():
         failure = ledger.failure_among(replays)
         if failure and not ledger.failure_among([*plan.attacks[trial], *plan.clean[model]]):
@@ -108,6 +112,7 @@ def _model_record(model: KeyedModel, plan: Plan, ledger: Ledger) -> dict[str, An
         "precision": model.precision,
         "batch_size": profile.batch_size,
         "fingerprint": model.fingerprint,
+        "weights_digest": model.weights_digest,
         **_place(model.name, plan.experiment.suite),
     }
 

@@ -167,6 +167,13 @@ def test_samples_that_overlap_are_compared_on_the_shared_images(on, unbroken, wh
     assert same["before"][1] == pytest.approx(1 - len(fallen(found)) / int(count))
 
 
+@pytest.mark.parametrize("keys", [{"size": 12}, {"class_names": NAMES[::-1]}, {"samples": 25}])
+def test_other_images_are_no_change_of_the_weights(on, whole, unbroken, keys):
+    after = on(labels=3 - LABELS if "class_names" in keys else LABELS, **keys)
+    assert "weights" not in harness.diff(whole, after).text
+    assert "models.m.weights or code" in harness.diff(unbroken, after).text
+
+
 def test_renamed_classes_keep_their_images_and_targets(on, unbroken):
     found = harness.diff(unbroken, on(samples=2, class_names=[*"wxyz"]))
     assert "classes renamed: ant → w, bee → x, cat → y, dog → z" in found.changes
