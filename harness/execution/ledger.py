@@ -21,7 +21,7 @@ class Ledger:
     def __init__(self, context: RunContext) -> None:
         self.records: dict[str, Record] = {}
         self.failures: dict[str, Failure] = {}
-        # `failed` leaves out the units that never started because they needed a failed one.
+        # They add up to all units. Those that needed a failed one, if any, are `not started`.
         self.counts = {"computed": 0, "cached": 0, "failed": 0}
         self._context = context
         # Code may keep what it read for one unit and use it in the next.
@@ -41,7 +41,8 @@ class Ledger:
     def enter(self, unit: Unit, result: Outcome | Failure) -> None:
         if isinstance(result, Failure):
             self.failures[unit.key] = result
-            self.counts["failed"] += not self.failure_among(unit.needs)
+            state = "not started" if self.failure_among(unit.needs) else "failed"
+            self.counts[state] = self.counts.get(state, 0) + 1
             return
         facts = result.record.facts | {"reads": self._all_reads(unit, result.record)}
         record = Record(result.record.arrays, current_secrets().hidden_in(facts))

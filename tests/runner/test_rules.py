@@ -162,6 +162,14 @@ class TestFailureIsNeverRobustness:
         assert worst.upper_bound == row(results, "pgd", eps=0.02).robust_accuracy
         assert results.record["units"]["failed"] == 1
 
+    def test_the_counts_cover_every_unit_and_shared_work_is_named(self, run):
+        twins, plugins = {"a": linear(), "b": linear()}, plugin(broken=lambda task: 1 / 0)
+        written = suite(["broken"], twins, analyses=["transfer"])
+        record = run(written, plugins=plugins).record
+        units = harness.check(written, plugins=plugins, progress=False).units
+        assert sum(record["units"].values()) == units and record["units"]["failed"] == 1
+        assert record["failures"][1].endswith("(the same work as for a, t 0.02, broken)")
+
     def test_images_made_for_another_model_are_no_attack(self, run):
         models = {"open": linear(), "closed": Through(before=torch.Tensor.detach)}
         results = run(suite(["pgd"], models, analyses=["transfer"]))
