@@ -9,6 +9,7 @@ from harness.models.subject import Subject
 from harness.planning.assemblies import reject_output, root_of
 from harness.records.errors import InputError
 from harness.storage.seeds import derive_seed
+from harness.suite.checkpoint_order import runs_among
 from harness.suite.resolved import Suite
 
 
@@ -39,13 +40,16 @@ def representatives(suite: Suite) -> dict[str, str]:
 
     They share their code, and the best trained one shows best whether the set-up is right.
     """
-    curves = {
-        name: entry.layers.member.curve or name
-        for name, entry in suite.models.items()
-        if checkpoint_of(suite, name)
-    }
-    last = {curve: name for name, curve in curves.items()}
-    return {name: last[curve] for name, curve in curves.items()}
+    curves: dict[str, dict[str, str]] = {}
+    for name, entry in suite.models.items():
+        if checkpoint_of(suite, name):
+            member = entry.layers.member
+            curves.setdefault(member.curve or name, {})[member.checkpoint or ""] = name
+    found = {}
+    for names in curves.values():
+        run = runs_among(names)[-1]
+        found |= dict.fromkeys(names.values(), names[run.last or run.files[-1]])
+    return found
 
 
 def left_on_disk(suite: Suite) -> set[str]:

@@ -12,6 +12,8 @@ from harness.reporting.metrics import BoardMetric
 from harness.tables.trust import is_exact
 
 BEST_CHECKPOINTS = 2
+# Shares that agree this far are equal. A mean over seeds has rounding in its last bits.
+DECIMALS = 9
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Score:
         if getattr(row, "seeds", 0) > 0:
             return replace(score, seeds=int(row.seeds), sd=row.sd, floor_sd=row.certified_sd)
         return score
+
+    def lead_over(self, other: Self) -> float:
+        """Exactly 0 for a tie."""
+        return round(self.value, DECIMALS) - round(other.value, DECIMALS)
 
     @property
     def text(self) -> str:
@@ -106,8 +112,9 @@ class Score:
 class BoardRow:
     """`cautions` are the codes of the model's serious findings.
 
-    Under a union, `members` are the scores under each of its threats. A checkpoint has its `curve`,
-    and its `step` along that, from 0.
+    Under a union, `members` are the scores under each of its threats. A `checkpoint` has the run
+    that it is from as its `curve`, and its `step` along that, from 0. `number` is the epoch or step
+    in its name. Without numbers no checkpoint `is_last`, and `order_notice` says why.
     """
 
     model: str
@@ -119,6 +126,10 @@ class BoardRow:
     clean_sd: float = math.nan
     curve: str = ""
     step: int = 0
+    checkpoint: str = ""
+    number: int | None = None
+    is_last: bool = False
+    order_notice: str = ""
 
     @property
     def clean(self) -> str:
@@ -188,18 +199,25 @@ class Board:
         return any(score.proved for each in self.rows for score in each.columns)
 
     def ranked(self, column: int) -> list[BoardRow]:
-        """The rows at one budget, with the best first."""
-        shares = attrgetter("value", "floor")
-        return sorted(self.rows, key=lambda row: falling(shares(row.scores[column])))
+        """The rows at one budget, with the best first.
+
+        Of checkpoints that tie, the cleanest comes first, and then the latest.
+        """
+
+        def rank(row: BoardRow) -> tuple[Any, ...]:
+            score = row.scores[column]
+            in_curve = [row.clean_accuracy, row.is_last, row.number or 0, -row.step]
+            ties = falling(in_curve) if row.curve else []
+            return falling([score.value, score.floor]), bool(score.doubts), ties
+
+        return sorted(self.rows, key=rank)
 
     def featured(self, column: int) -> list[BoardRow]:
         """Like `ranked`, but of each curve only the best checkpoints and the last."""
         rows, seen = [], Counter[str]()
-        length = Counter(row.curve for row in self.rows)
         for row in self.ranked(column):
             seen[row.curve] += 1
-            is_last = row.step == length[row.curve] - 1
-            if not row.curve or seen[row.curve] <= BEST_CHECKPOINTS or is_last:
+            if not row.curve or seen[row.curve] <= BEST_CHECKPOINTS or row.is_last:
                 rows.append(row)
         return rows
 
@@ -231,4 +249,4 @@ class Board:
 
 
 def falling(shares: Iterable[float]) -> list[float]:
-    return [math.inf if math.isnan(each) else -each for each in shares]
+    return [math.inf if math.isnan(each) else -round(each, DECIMALS) for each in shares]

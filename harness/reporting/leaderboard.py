@@ -1,7 +1,6 @@
 """Makes a run's leaderboards from its tables."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import attrgetter
@@ -13,6 +12,7 @@ import pandas as pd
 from harness.records.findings import NO_STRONG_ATTACK
 from harness.records.wording import ThreatTerms
 from harness.reporting.boards import Board, BoardRow, Score, falling
+from harness.reporting.curves import places_in_curves
 from harness.reporting.metrics import board_metrics
 from harness.reporting.redaction import FILLED_IN, SHOWN
 from harness.reporting.results import Results
@@ -56,7 +56,7 @@ def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
         isinstance(entry, dict) and entry.get("reject")
         for entry in results.record["suite"]["models"].values()
     )
-    boards, steps = [], dict(_steps(results.record["models"]))
+    boards, steps = [], dict(places_in_curves(results.record["models"]))
     for threat, rows in headline.groupby("threat", sort=False):
         members = [(each.name, eps) for each, eps in terms[threat].members]
         searched = [name for name, _ in members] or [threat]
@@ -79,14 +79,6 @@ def leaderboards(results: Results, most_budgets: int | None = 5) -> list[Board]:
         metrics = list(board_metrics(results.tables, str(threat)))
         boards.append(Board(terms[threat], targeted, budgets, ranked, unproved, rejects, metrics))
     return sorted(boards, key=attrgetter("targeted"))
-
-
-def _steps(models: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    seen = Counter[str]()
-    for name, facts in models.items():
-        if curve := facts.get("curve"):
-            yield name, {"curve": curve, "step": seen[curve]}
-            seen[curve] += 1
 
 
 def _serious_findings(results: Results, threats: Iterable[str]) -> list[Any]:

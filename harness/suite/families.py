@@ -1,5 +1,6 @@
 """Expands a model's entry into the seeds of a recipe, or into the checkpoints of a curve."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -8,7 +9,10 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, StrictInt, TypeAdap
 from harness.components.options import ExistingPath, Options
 from harness.records.errors import InputError
 from harness.suite.checkpoint_files import is_pattern, matches
+from harness.suite.checkpoint_order import runs_among, within
 from harness.suite.privacy.placeholders import escaped
+
+logger = logging.getLogger("harness")
 
 MOST_SEEDS = 100
 
@@ -29,8 +33,7 @@ class Member(Options):
 
     def name_in(self, family: str) -> str:
         """`recipe[seed=0]`, or `recipe[width=2,seed=0]` for a point of a sweep."""
-        label = f"seed={self.seed}" if self.recipe else self.checkpoint
-        return f"{family[:-1]},{label}]" if family.endswith("]") else f"{family}[{label}]"
+        return within(family, f"seed={self.seed}" if self.recipe else self.checkpoint or "")
 
     def joining(self, family: str, entry: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """The name and the entry of the model that has this place in `family`."""
@@ -70,8 +73,7 @@ def expand_family(
     elif is_pattern(filled(weights)):
         found = matches(weights, filled(weights))
         if not seeds:
-            for label, file in found.items():
-                yield Member(checkpoint=label).joining(name, {**entry, "weights": file})
+            yield from _curve(name, entry, found)
             return
         files = list(found.values())
     elif seeds:
@@ -85,6 +87,17 @@ def expand_family(
         raise InputError(message, option="seeds")
     for seed, file in zip(seeds or range(len(files)), files, strict=True):
         yield Member(recipe=name, seed=seed).joining(name, {**entry, "weights": file})
+
+
+def _curve(name: str, entry: Mapping[str, Any], files: Mapping[str, str]) -> Named:
+    for notice in {run.notice for run in runs_among(files)} - {""}:
+        logger.warning("The model '%s' is not drawn as a training curve. %s", name, notice)
+    for label, file in files.items():
+        own, member = Member(checkpoint=label).joining(name, {**entry, "weights": file})
+        # A sweep over patterns has the pattern in its name, and the file takes its place there.
+        pattern = entry["weights"].removeprefix(file.removesuffix(escaped(label)))
+        start, swept, end = name.rpartition(pattern)
+        yield (start + label + end if swept and "weights=" in start else own), member
 
 
 def takes_checkpoints(builder: type[Options]) -> bool:

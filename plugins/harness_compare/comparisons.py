@@ -110,22 +110,17 @@ def _corrected(
     unsettled = count - sum(test.significant for test in corrected)
     figures: dict[Pair, dict[str, object]] = {}
     for pair, test in zip(tests, corrected, strict=True):
-        needed, leader = None, headline[*pair[:2], pair[2] if test.difference > 0 else pair[3]]
+        sides = [headline[*pair[:2], model] for model in pair[2:]]
+        leader, other = sides if test.difference > 0 else reversed(sides)
         wins = test.significant and leader.strong and not leader.doubted
-        verdict = f"not distinguishable at {test.samples:,} images"
-        if wins:
-            verdict = f"{leader.model} is better"
-        elif test.significant:
+        needed, verdict = None, f"{leader.model} is better"
+        if not test.significant:
+            if isinstance(test, Paired) and round(test.difference, 12):
+                needed = _rounded_up(test.images_needed(unsettled))
+            verdict = f"{_left_open(tests[pair], count)}; {_advice(test, leader, other, needed)}"
+        elif not wins:
             why = "its figure is doubted" if leader.doubted else "no strong attack searched it"
             verdict = f"no winner: {leader.model} is ahead, but {why}"
-        elif not round(test.difference, 12):
-            verdict += "; the scores are equal"
-        elif isinstance(test, RecipeTest):
-            more = "seeds" if test.from_seeds > 0.5 else "images"
-            verdict += f" and these seeds; more {more} would help most"
-        else:
-            needed = _rounded_up(test.images_needed(unsettled))
-            verdict += f"; about {needed:,} would settle it"
         figures[pair] = test._asdict() | {
             "p_uncorrected": tests[pair].p_value,
             "significant": wins,
@@ -133,6 +128,30 @@ def _corrected(
             "verdict": verdict,
         }
     return figures
+
+
+def _left_open(alone: Test, count: int) -> str:
+    """`alone` is the test before its correction for `count` comparisons."""
+    text = f"not distinguishable at {alone.samples:,} images"
+    if isinstance(alone, RecipeTest):
+        text += " and these seeds"
+    if alone.significant:
+        chance = "p < 0.001" if alone.p_value < 0.001 else f"p = {alone.p_value:.3f}"
+        text += f" once p is corrected for {count:,} comparisons (alone, {chance})"
+    return text
+
+
+def _advice(test: Test, leader: Any, other: Any, needed: int | None) -> str:
+    """More data cannot mend a figure that the attacks left too high."""
+    if not round(test.difference, 12):
+        return "the scores are equal"
+    if doubted := [each.model for each in (leader, other) if each.doubted]:
+        return f"first settle the doubt about {' and '.join(doubted)}"
+    if not leader.strong:
+        return f"first run a strong attack on {leader.model}"
+    if isinstance(test, RecipeTest):
+        return f"more {'seeds' if test.from_seeds > 0.5 else 'images'} would help most"
+    return f"about {needed:,} would settle it"
 
 
 def _rounded_up(count: float) -> int:

@@ -50,7 +50,7 @@ def comparisons(results: Results) -> Iterator[Section]:
             "it is taken to vary as much. "
         )
     if any("curve" in each for each in results.record["models"].values()):
-        text += "Of a curve only the best checkpoints and the last are listed. "
+        text += "Of a curve only the leaderboard’s checkpoints are listed. "
         text += "Each p is corrected for all the pairs that could be made; the intervals are not."
     else:
         text += f"Each p is corrected for all {len(rows):,} comparisons of this run; "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from harness.reporting import NO_STRONG_ATTACK, points, some
+from harness_reports import curve_sentences
 from harness_reports.verdict import LEVEL, Outcome, Verdict
 
 HEADLINES = {
@@ -14,7 +15,10 @@ HEADLINES = {
     Outcome.DOUBTED: "{the} figure of {best} is doubted",
     Outcome.ALONE: "{best}: {figure}",
     Outcome.ALL_BROKEN: "No model{with_figure} withstands this budget",
+    Outcome.ONE_CURVE: "{course}",
     Outcome.TIED: "{best} and {second} are level",
+    Outcome.RIVAL_DOUBTED: "{best} is ahead of {second}, whose figure is doubted",
+    Outcome.UNCONFIRMED: "{best} is {lead} ahead of {second}, but that may be chance",
     Outcome.TOO_CLOSE: "{best} and {second} are too close to call",
     Outcome.APPEARS_TO_LEAD: "{best} appears to lead by {lead}{among}",
     Outcome.RESISTS_BEST: "{best} resists its targets best, by {lead}{among}",
@@ -30,14 +34,16 @@ class Check(NamedTuple):
 
 
 def headline(verdict: Verdict) -> str:
-    (best, score), others = verdict.leader, verdict.judged[1:]
+    (best, score), others = verdict.leader, verdict.rivals[1:]
+    curve = verdict.curves.get(best.curve)
     bound = "" if score.strong or score.exact or not score.value else "at most "
     return HEADLINES[verdict.outcome].format(
         best=best.model,
         figure=score.bounds if score.proved else f"{bound}{score.text} {verdict.board.measure}",
         the="No winner: the" if others else "The",
         second=others and others[0].row.model,
-        lead=others and _points(score.value - others[0].score.value),
+        lead=others and _points(verdict.lead),
+        course=curve and curve_sentences.headline(curve),
         with_figure="" if verdict.is_complete else " with a figure",
         among="" if verdict.is_complete else " among the models with a figure",
     )
@@ -51,7 +57,7 @@ def bounds(verdict: Verdict) -> str:
 
 
 def detail(verdict: Verdict) -> str:
-    board, judged, (best, score) = verdict.board, verdict.judged, verdict.leader
+    board, rivals, (best, score) = verdict.board, verdict.rivals, verdict.leader
     if verdict.outcome is Outcome.NO_FIGURE and board.terms.members:
         return "A union needs a figure under each of its threats."
     if verdict.outcome in (Outcome.NOT_ATTACKED, Outcome.NO_FIGURE):
@@ -66,19 +72,24 @@ def detail(verdict: Verdict) -> str:
             "There is no attacked figure, so the true one may be much higher."
         )
     if score.value == 0:
-        whose = "" if verdict.is_complete else f" for {some([row.model for row, _ in judged])}"
+        names = [row.model for row, _ in verdict.judged]
+        whose = "" if verdict.is_complete else f" for {some(names)}"
         return f"No image is left{whose} {where}: each was broken, or was wrong without an attack."
     is_trusted = score.strong and not score.doubts
-    shares = ["at most " * (is_trusted and s.floor < s.value) + s.text for _, s in judged]
+    shares = ["at most " * (is_trusted and s.floor < s.value) + s.text for _, s in rivals]
     subject = f"{best.model} keeps" if is_trusted else f"These attacks leave {best.model}"
     text = f"{subject} {shares[0]} of the images {kept} {where}"
     if verdict.outcome is Outcome.DOUBTED:
         return f"{text}, but the findings speak against that figure: {score.doubts}."
-    if verdict.outcome is Outcome.ALONE:
+    if len(rivals) == 1:
         subject = "" if score.strong else "it "
-        return f"{text}, and {subject}gets {best.clean} right without an attack."
-    text += f", and {judged[1].row.model} {shares[1]}"
-    return f"{text}{', which is doubted' * bool(judged[1].score.doubts)}. {_price(verdict)}"
+        text += f", and {subject}gets {best.clean} right without an attack."
+    else:
+        text += f", and {rivals[1].row.model} {shares[1]}"
+        text += f"{', which is doubted' * bool(rivals[1].score.doubts)}. {_price(verdict)}"
+    if verdict.outcome is Outcome.ONE_CURVE:
+        return " ".join([text, *curve_sentences.beside_the_best(verdict.curves[best.curve])])
+    return text
 
 
 def _known_without_figure(verdict: Verdict) -> str:
@@ -95,15 +106,15 @@ def _price(verdict: Verdict) -> str:
     known = [row for row, _ in verdict.places if not math.isnan(row.clean_accuracy)]
     cleanest = max(known, key=lambda row: row.clean_accuracy)
     text = f"The clean accuracy of {best.model} is {best.clean}"
-    if cleanest.clean_accuracy > best.clean_accuracy:
-        price = _points(cleanest.clean_accuracy - best.clean_accuracy)
-        return f"{text}, {price} below that of {cleanest.model}."
+    if price := round(cleanest.clean_accuracy - best.clean_accuracy, 9):
+        return f"{text}, {_points(price)} below that of {cleanest.model}."
     return text + (", which no model beats." if len(known) == len(verdict.places) else ".")
 
 
 def checks(verdict: Verdict, record: dict[str, Any]) -> list[Check]:
     return [
         *_significance(verdict),
+        *_selection(verdict),
         *_strength(verdict),
         *_proofs(verdict),
         *_soundness(verdict, record),
@@ -111,29 +122,48 @@ def checks(verdict: Verdict, record: dict[str, Any]) -> list[Check]:
 
 
 def _significance(verdict: Verdict) -> Iterator[Check]:
-    test, (best, score) = verdict.test, verdict.leader
+    test, score = verdict.test, verdict.leader.score
     if test is None or score.value == 0:
         return
-    if test.p_value < LEVEL and (score.doubts or not score.strong):
-        second = verdict.judged[1]
-        if score.floor > second.score.value and not (score.doubts or score.statistical):
-            text = f"The floor of {best.model} is above the attacked figure of {second.row.model}."
-            yield Check("good", "Part of the lead is proved.", text)
-        else:
-            text = f"The figure of {best.model} may be far too high."
-            yield Check("doubt", "The lead proves nothing.", text)
-        return
     if not test.significant:
-        title = "The lead may be chance." if test.difference else "There is no lead."
-        yield Check("doubt", title, f"The top two are {test.verdict}.")
+        yield from _without_a_win(verdict)
         return
     low, high = sorted(math.copysign(1, test.difference) * x for x in (test.ci_low, test.ci_high))
     chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
     text = f"{points(low)} to {_points(high)} on the same {test.samples:,} images"
-    if any(score.seeds > 1 for _, score in verdict.judged[:2]):
+    if any(score.seeds > 1 for _, score in verdict.rivals[:2]):
         text += ", counting the spread between seeds"
     text += f"; {chance}."
     yield Check("good", "The lead is more than chance.", text)
+
+
+def _without_a_win(verdict: Verdict) -> Iterator[Check]:
+    test, ((best, score), second, *_) = verdict.test, verdict.rivals
+    is_sure = verdict.lead and not (score.doubts or score.statistical)
+    if is_proved := is_sure and score.floor > second.score.value:
+        text = f"the floor of {best.model} is above the attacked figure of {second.row.model}."
+        yield Check("good", "Part of the lead is proved.", f"On these images {text}")
+    if not test.p_value < LEVEL:
+        title = "The lead may be chance." if verdict.lead else "There is no lead."
+        if is_proved:
+            title = "On other images it may not hold."
+        yield Check("doubt", title, f"The top two are {test.verdict}.")
+    elif not is_proved:
+        text = f"The figure of {best.model} may be far too high."
+        yield Check("doubt", "The lead proves nothing.", text)
+
+
+def _selection(verdict: Verdict) -> Iterator[Check]:
+    curves = verdict.curves.values()
+    if picked := [each.name for each in curves if each.is_picked]:
+        text = f"of {some(picked)} was picked on these images, and is likely lower on others."
+        yield Check("doubt", "The best checkpoint", text)
+    notices: dict[str, list[str]] = {}
+    for each in curves:
+        if notice := each.best.row.order_notice:
+            notices.setdefault(notice, []).append(each.name)
+    for notice, names in notices.items():
+        yield Check("doubt", f"No training curve for {some(names)}.", notice)
 
 
 def _strength(verdict: Verdict) -> Iterator[Check]:

@@ -17,18 +17,31 @@ Views = frozenset[int]
 
 class Switches:
     def __init__(self, threats: list[list[View]], models: Mapping[str, Any]) -> None:
-        """`models` is as in run.json. A recipe is hidden with any of its seeds."""
+        """`models` is as in run.json. A recipe or a curve shows while any of its members does."""
         self.models = {model: number for number, model in enumerate(models)}
         self.recipes = {name: facts.get("recipe", name) for name, facts in models.items()}
-        self._boxes: dict[str, list[int]] = {name: [at] for name, at in self.models.items()}
-        for name, recipe in self.recipes.items():
-            if recipe != name:
-                self._boxes.setdefault(recipe, []).append(self.models[name])
+        self.families: dict[str, list[int]] = {}
+        runs = {row.model: row.curve for row in threats[0][0].board.rows}
+        for name, facts in models.items():
+            # A pattern over several folders is a family, and so is each of its runs.
+            for family in dict.fromkeys((facts.get("recipe"), facts.get("curve"), runs.get(name))):
+                if family and family not in models:
+                    self.families.setdefault(family, []).append(self.models[name])
+        self.boxes = {name: number for number, name in enumerate([*models, *self.families])}
+        members = {number for each in self.families.values() for number in each}
+        self.members = [name for name, number in self.models.items() if number in members]
         self.views = [view for each in threats for view in each]
         self.numbers = {(each.board.threat, each.eps): at for at, each in enumerate(self.views)}
         self.opening = {each[0].board.threat: opening(each).eps for each in threats}
         self.everywhere = Views(self.numbers.values())
         self._first = self.numbers[next(iter(self.opening.items()))]
+
+    @property
+    def menu(self) -> list[str]:
+        """The families, and the models that are in none, in the suite's order."""
+        places = {name: numbers[0] for name, numbers in self.families.items()}
+        places |= {name: self.models[name] for name in self.models.keys() - self.members}
+        return sorted(places, key=places.__getitem__)
 
     def views_of(self, threat: str | None, eps: float | None = None) -> Views:
         """A budget counts only with its threat."""
@@ -51,7 +64,7 @@ class Switches:
         if views != self.everywhere:
             text += f' data-views="{" ".join(map(str, sorted(views)))}"'
             text += " hidden" * (self._first not in views)
-        if numbers := [str(number) for each in models for number in self._boxes.get(each, ())]:
+        if numbers := [str(self.boxes[each]) for each in models if each in self.boxes]:
             text += f' data-models="{" ".join(numbers)}"'
         return Markup(text)
 

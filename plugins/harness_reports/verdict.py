@@ -1,6 +1,6 @@
 """What may be said at one threat and budget. Every sentence of the first screen follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -16,12 +16,28 @@ class Outcome(Enum):
     DOUBTED = auto()
     ALONE = auto()
     ALL_BROKEN = auto()
+    ONE_CURVE = auto()
     TIED = auto()
+    RIVAL_DOUBTED = auto()
+    UNCONFIRMED = auto()
     TOO_CLOSE = auto()
     APPEARS_TO_LEAD = auto()
     RESISTS_BEST = auto()
     LEADS = auto()
     WINS = auto()
+
+
+class Course(Enum):
+    """How the figure goes over the checkpoints of one curve."""
+
+    NO_FIGURE = auto()
+    ALL_BROKEN = auto()
+    ONE_FIGURE = auto()
+    FLAT = auto()
+    UNORDERED = auto()
+    END_UNKNOWN = auto()
+    ENDS_AT_PEAK = auto()
+    FALLS = auto()
 
 
 class Place(NamedTuple):
@@ -30,8 +46,58 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Curve:
+    """The checkpoints of one run, with the best first."""
+
+    places: list[Place]
+
+    @property
+    def name(self) -> str:
+        return self.best.row.curve
+
+    @property
+    def best(self) -> Place:
+        return self.places[0]
+
+    @property
+    def judged(self) -> list[Place]:
+        return _judged(self.places)
+
+    @property
+    def tied(self) -> list[Place]:
+        """The others whose figure is that of the best."""
+        return [each for each in self.judged[1:] if not self.best.score.lead_over(each.score)]
+
+    @property
+    def last(self) -> Place | None:
+        return next((each for each in self.places if each.row.is_last), None)
+
+    @property
+    def is_picked(self) -> bool:
+        """Whether the best was chosen over a lower one."""
+        return len(self.tied) + 1 < len(self.judged)
+
+    @property
+    def course(self) -> Course:
+        judged, last = self.judged, self.last
+        if not judged:
+            return Course.NO_FIGURE
+        if len(judged) == 1:
+            return Course.ONE_FIGURE
+        if not self.best.score.value:
+            return Course.ALL_BROKEN
+        if len(self.tied) == len(judged) - 1:
+            return Course.FLAT
+        if last is None:
+            return Course.UNORDERED
+        if last.score.status != "ok":
+            return Course.END_UNKNOWN
+        return Course.FALLS if self.best.score.lead_over(last.score) else Course.ENDS_AT_PEAK
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """`places` has the best first. `test` is the top two's row of `comparisons`, or None."""
+    """`places` has the best first. `test` is the top two rivals' row of `comparisons`, or None."""
 
     board: Board
     eps: float
@@ -40,7 +106,27 @@ class Verdict:
 
     @property
     def judged(self) -> list[Place]:
-        return [place for place in self.places if place.score.status == "ok"]
+        return _judged(self.places)
+
+    @property
+    def curves(self) -> dict[str, Curve]:
+        places: dict[str, list[Place]] = {}
+        for each in self.places:
+            if each.row.curve:
+                places.setdefault(each.row.curve, []).append(each)
+        return {name: Curve(own) for name, own in places.items()}
+
+    @property
+    def rivals(self) -> list[Place]:
+        """Those with a figure. A run is no rival of itself, so only its best checkpoint stands."""
+        best = {each.best.row.model for each in self.curves.values()}
+        return [each for each in self.judged if not each.row.curve or each.row.model in best]
+
+    @property
+    def lead(self) -> float:
+        """Of the first of two or more rivals over the second."""
+        first, second, *_ = self.rivals
+        return first.score.lead_over(second.score)
 
     @property
     def is_complete(self) -> bool:
@@ -73,10 +159,14 @@ class Verdict:
             return Outcome.ALONE
         if score.value == 0:
             return Outcome.ALL_BROKEN
-        if score.value == judged[1].score.value:
+        if len(rivals := self.rivals) == 1:
+            return Outcome.ONE_CURVE
+        if not self.lead:
             return Outcome.TIED
         if self.test is not None and not self.test.p_value < LEVEL:
-            return Outcome.TOO_CLOSE
+            if rivals[1].score.doubts:
+                return Outcome.RIVAL_DOUBTED
+            return Outcome.UNCONFIRMED if self.test.p_uncorrected < LEVEL else Outcome.TOO_CLOSE
         if not score.strong:
             return Outcome.APPEARS_TO_LEAD
         if self.board.targeted:
@@ -89,5 +179,10 @@ def verdict_at(board: Board, column: int, tests: dict[Any, Any]) -> Verdict:
     """`tests` has the rows of `comparisons` by threat, budget and set of two models."""
     eps = board.eps[column]
     places = [Place(each, each.scores[column]) for each in board.ranked(column)]
-    top = frozenset(each.row.model for each in places[:2] if each.score.status == "ok")
-    return Verdict(board, eps, places, tests.get((board.threat, eps, top)))
+    untested = Verdict(board, eps, places, None)
+    top = frozenset(each.row.model for each in untested.rivals[:2])
+    return replace(untested, test=tests.get((board.threat, eps, top)))
+
+
+def _judged(places: list[Place]) -> list[Place]:
+    return [place for place in places if place.score.status == "ok"]

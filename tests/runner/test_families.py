@@ -11,6 +11,7 @@ import harness
 import toys
 from harness import InputError
 from harness.models.subject import Subject
+from harness_reports.seed_table import seed_table
 from harness_reports.training_curves import training_curves
 from harness_reports.views import views
 
@@ -72,6 +73,8 @@ def test_a_list_of_checkpoints_gives_their_mean_and_spread_in_every_output(run, 
     assert toys.row(results, model="b[seed=9]").robust_accuracy == pytest.approx(truth[4])
     for name, sign in (("tables.md", " ±"), ("tables.tex", r" $\pm$"), ("report.html", "% ±")):
         assert f"{100 * mean:.1f}{sign} {100 * sd:.1f}" in (results.folder / name).read_text()
+    seeds = next(seed_table(results)).blocks[1].rows.set_index("model")["weights"]
+    assert seeds["a[seed=1]"].endswith("1.pt") and seeds["b[seed=9]"].endswith("4.pt")
     (missed,) = results.record["missed"]
     assert missed.startswith(f"a[seed={truth.index(min(truth[:3]))}]")
     ((view,),) = views(results)
@@ -119,11 +122,23 @@ def test_a_pattern_holds_one_checkpoint_at_a_time_and_reuses_its_work(
     assert second.record["units"] == {"computed": each, "cached": 4 * each, "failed": 0}
     (section,) = training_curves(second)
     words, figure = section.blocks
-    best = max(sorted(truth, reverse=True), key=truth.get)
-    assert f"highest at epoch-{best}.pt: {truth[best]:.1%}" in words.text
+    assert f"robust accuracy of {max(truth.values()):.1%}" in words.text
     marks = {s.tip: s.points[0][0] for s in figure.draw.shapes if s.tip and "clean" not in s.tip}
     xs = [marks[f"epoch-{n}.pt: {truth[n]:.1%}"] for n in (1, 10, 30)]
     assert (xs[1] - xs[0]) / (xs[2] - xs[0]) == pytest.approx(9 / 29)
+
+
+def test_a_sweep_over_patterns_names_each_model_by_its_file(run, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    files = ["a/epoch-1.pt", "a/epoch-2.pt", "b/best.pt", "b/final.pt"]
+    for seed, file in enumerate(files):
+        checkpoint(tmp_path / file, seed)
+    results = run(written(["fgsm"], m={"grid": {"weights": ["a/epoch-*.pt", "b/*.pt"]}}))
+    assert [*results.record["models"]] == [f"m[weights={file}]" for file in files]
+    assert caplog.text.count("is not drawn as a training curve") == 1
+    (section,) = training_curves(results)
+    kinds = [type(block).__name__ for block in section.blocks]
+    assert kinds == ["Paragraph", "Figure", "Paragraph", "Table"]
 
 
 def test_checkpoints_go_behind_defenses_to_workers_and_to_other_models(run, tmp_path):

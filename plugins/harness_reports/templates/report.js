@@ -3,7 +3,9 @@ const byId = (id) => document.getElementById(id);
 const controls = byId("controls");
 const menu = controls.querySelector("details");
 const threats = [...controls.querySelectorAll("[name=threat]")];
-const modelBoxes = [...controls.querySelectorAll("[name=model]")];
+const boxes = [...controls.querySelectorAll(".menu input")].sort((a, b) => a.value - b.value);
+const modelBoxes = boxes.filter((each) => each.name === "model");
+const familyBoxes = boxes.filter((each) => each.name === "family");
 const filters = [...(byId("filters")?.elements ?? [])];
 const switched = document.querySelectorAll("[data-views], [data-models]");
 let section = "";
@@ -12,19 +14,39 @@ const chosenThreat = () => threats.find((each) => each.checked);
 const budgetsOf = (threat) => [...controls.querySelectorAll(`[name=eps${threat.value}]`)];
 const chosenBudget = () => budgetsOf(chosenThreat()).find((each) => each.checked);
 const namesOf = (inputs) => inputs.map((each) => each.dataset.name);
-const hiddenModels = () => namesOf(modelBoxes.filter((each) => !each.checked));
+const membersOf = (box) => box.dataset.members?.split(" ").map((each) => boxes[each]) ?? [box];
+
+// A recipe or a curve that is hidden whole stands for its members.
+function hiddenModels() {
+  const [said, hidden] = [new Set(), []];
+  for (const box of [...familyBoxes, ...modelBoxes]) {
+    if (box.checked || membersOf(box).every((each) => said.has(each))) continue;
+    hidden.push(box);
+    for (const each of membersOf(box)) said.add(each);
+  }
+  return namesOf(hidden);
+}
+
+// Only models hold the state. A family's box sets its members, and then follows them.
+function check(input, checked) {
+  for (const each of membersOf(input)) each.checked = checked;
+}
 
 function showChosen() {
   const view = chosenBudget().value;
+  for (const box of familyBoxes) {
+    box.checked = membersOf(box).some((each) => each.checked);
+    box.indeterminate = box.checked && membersOf(box).some((each) => !each.checked);
+  }
   for (const element of switched) {
     const { views, models } = element.dataset;
     const shown =
       (views ?? view).split(" ").includes(view) &&
-      (models?.split(" ") ?? []).every((model) => modelBoxes[model].checked);
+      (models?.split(" ") ?? []).every((model) => boxes[model].checked);
     element.toggleAttribute("hidden", !shown);
   }
-  const [hidden, all] = [hiddenModels(), modelBoxes.length];
-  controls.elements.count.value = hidden.length ? `${all - hidden.length} of ${all}` : "";
+  const [hidden, shown] = [hiddenModels(), modelBoxes.filter((each) => each.checked)];
+  controls.elements.count.value = hidden.length ? `${shown.length} of ${modelBoxes.length}` : "";
   byId("hidden-models").hidden = !hidden.length;
   byId("hidden-models").firstElementChild.textContent = hidden.join(", ");
   for (const { parentElement: label } of [chosenThreat(), chosenBudget()]) {
@@ -57,14 +79,14 @@ async function readAddress() {
   function pick(key, inputs, checked) {
     for (const name of address.getAll(key)) {
       const input = inputs.find((each) => each.dataset.name === name);
-      if (input) input.checked = checked;
+      if (input) check(input, checked);
       else unknown.push(`${key} ${name}`);
     }
   }
   controls.reset();
   pick("threat", threats, true);
   pick("eps", budgetsOf(chosenThreat()), true);
-  pick("hide", modelBoxes, false);
+  pick("hide", boxes, false);
   for (const field of filters) {
     const value = address.get(field.name) ?? "";
     if (field.type === "checkbox") field.checked = Boolean(value);
@@ -82,7 +104,8 @@ async function readAddress() {
 }
 
 // What is being read stays where it is, though the sections above it grow or shrink.
-function switchView() {
+function switchView({ target }) {
+  check(target, target.checked);
   const top = controls.getBoundingClientRect().bottom;
   const read = [...document.querySelectorAll("main > section")].find(
     (each) => each.getBoundingClientRect().bottom > top + 80,

@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from scipy import stats
 import harness
 import toys
 from harness import InputError
+from harness.reporting import Paired, RecipeTest
+from harness_compare.comparisons import _advice
 
 
 def rounding(model):
@@ -45,8 +48,25 @@ def test_every_pair_is_tested_on_the_same_images_and_corrected(run):
     close = table.iloc[0]
     assert close.images_needed > 60
     assert close.verdict == (
-        f"not distinguishable at 60 images; about {close.images_needed:,.0f} would settle it"
+        "not distinguishable at 60 images once p is corrected for 6 comparisons "
+        f"(alone, p = {close.p_uncorrected:.3f}); first settle the doubt about masked"
     )
+
+
+@pytest.mark.parametrize(
+    ("from_seeds", "strong", "advice"),
+    [
+        (None, True, "about 1,200 would settle it"),
+        (0.9, True, "more seeds would help most"),
+        (0.1, True, "more images would help most"),
+        (0.9, False, "first run a strong attack on a"),
+    ],
+)
+def test_more_data_is_advised_only_where_it_could_give_a_winner(from_seeds, strong, advice):
+    figures = 100, 0.05, -0.1, 0.2, 0.5
+    test = Paired(*figures, 8, 3) if from_seeds is None else RecipeTest(*figures, from_seeds)
+    a, b = (SimpleNamespace(model=name, strong=strong, doubted=False) for name in "ab")
+    assert _advice(test, a, b, 1200) == advice
 
 
 def test_a_failed_model_is_compared_with_none_and_passes_no_gate(run):

@@ -3,15 +3,16 @@
 import itertools
 import math
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from harness.reporting import Board, BoardRow, Score, ThreatTerms, percent, points
-from harness_reports import sentences
+from harness_reports import curve_sentences, sentences
 from harness_reports.cells import cell_text
-from harness_reports.verdict import Outcome, verdict_at
+from harness_reports.verdict import Course, Outcome, verdict_at
 
 NAN = math.nan
 CLEAN = 0.9, 0.9, 0.95
@@ -25,22 +26,29 @@ def score(value, floor=NAN, alpha=0.0, *, status="ok", strong=True, doubts=""):
     return Score.of(SimpleNamespace(**figures, **proof, **rest))
 
 
-def verdict(*scores, p_value=0.001, targeted=False, **terms):
+def verdict(*scores, places=({}, {}, {}), p_value=0.001, alone=None, targeted=False, **terms):
     rows = [
-        BoardRow(name, clean, [each], [], 0, [])
-        for name, clean, each in zip("ABC", CLEAN, scores, strict=False)
+        BoardRow(name, clean, [each], [], 0, [], **place)
+        for name, clean, each, place in zip("ABC", CLEAN, scores, places, strict=False)
     ]
     board = Board(ThreatTerms("t", "L∞", **terms), targeted, [0.1], rows, [], False)
-    test = SimpleNamespace(
-        **{
-            "p_value": p_value,
-            "significant": p_value < 0.05,
-            "difference": 0.1,
-            "verdict": "close",
-        },
-        **{"ci_low": 0.05, "ci_high": 0.15, "samples": 100},
-    )
-    return verdict_at(board, 0, {("t", 0.1, frozenset("AB")): test})
+    tests = {}
+    for a, b in itertools.combinations(rows, 2):
+        lead = max(a.scores[0], b.scores[0], key=lambda each: each.value)
+        tests["t", 0.1, frozenset((a.model, b.model))] = SimpleNamespace(
+            **{"p_value": p_value, "p_uncorrected": alone or p_value, "difference": 0.1},
+            **{"ci_low": 0.05, "ci_high": 0.15, "samples": 100, "verdict": "close"},
+            significant=p_value < 0.05 and lead.strong and not lead.doubts,
+        )
+    return verdict_at(board, 0, tests)
+
+
+def checkpoints(count, is_ordered=True):
+    """The first `count` of A, B and C are one run, in that order."""
+    numbered = [{"number": step, "is_last": step == count - 1} for step in range(count)]
+    places = numbered if is_ordered else [{"order_notice": "No order."}] * count
+    named = [{"curve": "run", "step": n, "checkpoint": f"e{n}"} for n in range(count)]
+    return [*map(dict.__or__, places, named), {}]
 
 
 def words(found):
@@ -58,6 +66,7 @@ SCORES = [
     score(0.6, 0.6),
     score(0, strong=False),
     score(0.6, 0.4, strong=False, doubts="gradient-masking"),
+    score(0.3, doubts="gradient-masking"),
 ]
 
 
@@ -94,7 +103,59 @@ def test_every_sentence_is_supported_by_the_figures():
         assert "no model beats" not in text or len(scores) < 3
         assert "too high" not in text or any(s.value and (s.doubts or not s.strong) for s in scores)
         assert not (targeted and "correct" in text)
-    assert seen == set(Outcome)
+        if "too close" in text:
+            assert not any(place.score.doubts for place in found.rivals[:2])
+    assert seen == set(Outcome) - {Outcome.ONE_CURVE, Outcome.UNCONFIRMED}
+
+
+def test_every_sentence_about_a_curve_is_supported_by_its_figures():
+    seen, few = set(), [*SCORES[:3], SCORES[4], SCORES[-1], score(NAN, status="failed")]
+    fields = itertools.product(few, repeat=3)
+    for scores, count, is_ordered in itertools.product(fields, (1, 2, 3), (True, False)):
+        found = verdict(*scores[: count + 1], places=checkpoints(count, is_ordered))
+        curve, own = found.curves["run"], scores[:count]
+        section, headline = curve_sentences.summary(curve, found.board), sentences.headline(found)
+        text, values = f"{words(found)} {section}", [s.value for s in own if s.status == "ok"]
+        top = max(values, default=NAN)
+        seen.add(curve.course)
+        assert "nan" not in text and "None" not in text and " 0.0 points" not in text
+        # A run is not compared with itself, and all places name the same best checkpoint.
+        assert sum(bool(re.search(rf"\b{name}\b", headline)) for name in "ABC"[:count]) <= 1
+        listed = [row for row in found.board.featured(0) if row.curve]
+        assert set(re.findall(r"(?:peaks? at|is|be) (e\d)", text)) <= {listed[0].checkpoint}
+        assert is_ordered or not re.search(r"last|peak|\bend", text)
+        assert ("No order." in section) == ("No order." in words(found)) == (not is_ordered)
+        assert ("level" in section) == (values.count(top) > 1 and top > 0)
+        assert ("was picked" in section) == ("was picked" in words(found)) == (len({*values}) > 1)
+        falls = is_ordered and own[-1].value < top
+        assert ("points lower" in section) == falls
+        if falls:
+            assert f"is {100 * (top - own[-1].value):.1f} points lower" in section
+        if re.search(r"run (peaks|ends)", text):
+            assert curve.best.score.strong and not curve.best.score.doubts
+        if found.outcome is Outcome.ONE_CURVE:
+            assert section.startswith(headline) and found.test is None
+    assert seen == set(Course)
+
+
+def test_the_best_of_a_run_meets_the_next_model():
+    found = verdict(score(0.6), score(0.6), score(0.3), places=checkpoints(2))
+    assert sentences.headline(found) == "B wins by 30.0 points"
+
+
+def test_a_mean_over_seeds_ties_despite_its_last_bits():
+    mean = replace(score(np.mean([0.66, 0.7, 0.74]) + 1e-16), seeds=3, sd=0.04)
+    for pair in itertools.permutations([mean, score(0.7)]):
+        text = words(verdict(*pair, p_value=1))
+        assert "A and B are level" in text and "There is no lead" in text
+
+
+def test_an_open_test_says_what_keeps_it_open():
+    lead = verdict(score(0.6), score(0.3), p_value=0.1, alone=0.01)
+    assert sentences.headline(lead) == "A is 30.0 points ahead of B, but that may be chance"
+    text = words(verdict(score(0.6, 0.58), score(0.55, doubts="masking"), p_value=0.2))
+    assert "A is ahead of B, whose figure is doubted" in text
+    assert "lead is proved" in text and "may be chance" not in text
 
 
 @pytest.mark.parametrize(
