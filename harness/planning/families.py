@@ -45,7 +45,7 @@ def representatives(suite: Suite) -> dict[str, str]:
         if checkpoint_of(suite, name):
             member = entry.layers.member
             curves.setdefault(member.curve or name, {})[member.checkpoint or ""] = name
-    found = {}
+    found: dict[str, str] = {}
     for names in curves.values():
         run = runs_among(names)[-1]
         found |= dict.fromkeys(names.values(), names[run.last or run.files[-1]])

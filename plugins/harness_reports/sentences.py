@@ -168,7 +168,7 @@ def _selection(verdict: Verdict) -> Iterator[Check]:
 
 def _strength(verdict: Verdict) -> Iterator[Check]:
     judged = verdict.judged
-    if doubted := [each.model for each, score in judged if score.doubts]:
+    if doubted := [each.model for each, score in verdict.listed if score.doubts]:
         yield Check("bad", "Doubted:", f"the figure for {some(doubted)}.")
     if above_0 := [each.model for each, score in verdict.weak if score.value]:
         whose = "These figures" if len(above_0) == len(judged) else f"Those of {some(above_0)}"
@@ -196,8 +196,15 @@ def _soundness(verdict: Verdict, record: dict[str, Any]) -> Iterator[Check]:
     skipped = [each.model for each, score in places if score.status == "skipped"]
     if skipped and verdict.board.attacked:
         yield Check("doubt", "Not attacked:", f"{some(skipped)}, so there is no figure.")
-    if flagged := [each.model for each, _ in places if set(each.cautions) - {NO_STRONG_ATTACK}]:
-        yield Check("bad", "Serious findings", f"for {some(flagged)}.")
+    listed = {row.model for row, _ in verdict.listed}
+    flagged = [row.model for row, _ in places if set(row.cautions) - {NO_STRONG_ATTACK}]
+    doubted = [row.model for row, score in places if score.doubts]
+    unlisted = [name for name in dict.fromkeys(flagged + doubted) if name not in listed]
+    if shown := [name for name in flagged if name in listed]:
+        yield Check("bad", "Serious findings", f"for {some(shown + unlisted)}.")
+    elif unlisted:
+        text = f"only for checkpoints that are not listed here: {some(unlisted)}."
+        yield Check("doubt", "Serious findings", text)
     elif failed or record["failures"]:
         yield Check("doubt", "No serious finding", "in the work that finished.")
     else:

@@ -109,6 +109,12 @@ class Verdict:
         return _judged(self.places)
 
     @property
+    def listed(self) -> list[Place]:
+        """The lines of the leaderboard. A curve's other checkpoints are in its own section."""
+        column = self.board.eps.index(self.eps)
+        return [Place(row, row.scores[column]) for row in self.board.featured(column)]
+
+    @property
     def curves(self) -> dict[str, Curve]:
         places: dict[str, list[Place]] = {}
         for each in self.places:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness import Results
 from harness.reporting import NO_STRONG_ATTACK, Board, BoardRow, by_recipe, leaderboards
 from harness_reports import sentences
-from harness_reports.verdict import Place, Verdict, verdict_at
+from harness_reports.verdict import Verdict, verdict_at
 
 MOST_BUDGETS = 20
 # The page opens at the largest budget at which some model still holds this share of the images.
@@ -27,12 +27,6 @@ class View:
     @property
     def eps(self) -> float:
         return self.verdict.eps
-
-    @property
-    def listed(self) -> list[Place]:
-        """The lines of the leaderboard. A curve's other checkpoints are in its own section."""
-        column = self.board.eps.index(self.eps)
-        return [Place(row, row.scores[column]) for row in self.board.featured(column)]
 
     def badges(self, row: BoardRow) -> list[str]:
         """That no model met a strong attack is said once, and not on every line."""

@@ -123,7 +123,7 @@ def test_every_sentence_about_a_curve_is_supported_by_its_figures():
         assert sum(bool(re.search(rf"\b{name}\b", headline)) for name in "ABC"[:count]) <= 1
         listed = [row for row in found.board.featured(0) if row.curve]
         assert set(re.findall(r"(?:peaks? at|is|be) (e\d)", text)) <= {listed[0].checkpoint}
-        assert is_ordered or not re.search(r"last|peak|\bend", text)
+        assert is_ordered or not re.search(r"\b(last|peak|end)", text)
         assert ("No order." in section) == ("No order." in words(found)) == (not is_ordered)
         assert ("level" in section) == (values.count(top) > 1 and top > 0)
         assert ("was picked" in section) == ("was picked" in words(found)) == (len({*values}) > 1)
@@ -143,8 +143,15 @@ def test_the_best_of_a_run_meets_the_next_model():
     assert sentences.headline(found) == "B wins by 30.0 points"
 
 
+def test_a_checkpoint_that_is_not_listed_raises_no_alarm():
+    found = verdict(score(0.1, doubts="near-chance"), score(0.5), score(0.6), places=checkpoints(3))
+    checks = sentences.checks(found, RECORD)
+    assert "bad" not in {each.state for each in checks} and "No serious" not in words(found)
+    assert "not listed here: A." in words(found)
+
+
 def test_a_mean_over_seeds_ties_despite_its_last_bits():
-    mean = replace(score(np.mean([0.66, 0.7, 0.74]) + 1e-16), seeds=3, sd=0.04)
+    mean = replace(score(math.nextafter(0.7, 1)), seeds=3, sd=0.04)
     for pair in itertools.permutations([mean, score(0.7)]):
         text = words(verdict(*pair, p_value=1))
         assert "A and B are level" in text and "There is no lead" in text
