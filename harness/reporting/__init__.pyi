@@ -25,6 +25,8 @@ from harness.reporting.metrics import BoardMetric as BoardMetric
 from harness.reporting.recipe_means import by_recipe as by_recipe
 from harness.reporting.sections import Block as Block
 from harness.reporting.sections import Paragraph as Paragraph
+from harness.reporting.shortlists import Lineage as Lineage
+from harness.reporting.shortlists import shortlist as shortlist
 from harness.reporting.writing import write_csv as write_csv
 from harness.suite.expectations import Expectation as Expectation
 from harness.tables.paired import Paired as Paired

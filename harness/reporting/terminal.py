@@ -1,5 +1,6 @@
 """What a run prints when it ends."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from rich import box
@@ -12,32 +13,26 @@ from harness.reporting.boards import Board, BoardRow
 from harness.reporting.leaderboard import leaderboards
 from harness.reporting.recipe_means import by_recipe
 from harness.reporting.results import Results
+from harness.reporting.shortlists import Lineage, shortlist
 from harness.reporting.swapping import PREVIOUS
-
-KINDS_OF_FINDING = ["model", "code", "threat"]
 
 
 def show_results(results: Results) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
-    for board in leaderboards(by_recipe(results), most_budgets=4):
+    listed = set[str]()
+    for board, left_out in map(shortlist, leaderboards(by_recipe(results), most_budgets=4)):
+        listed |= {row.model for row in board.rows}
         has_figures = board.attacked or board.proved
         title = board.title if has_figures else f"{board.threat}: no attack was run"
         console.print(f"\n{title}", style="bold")
         console.print(_table(board))
-        for note in _notes(board):
+        for note in filter(None, (*_notes(board), left_out)):
             console.print(note, soft_wrap=True)
     console.print()
     record = results.record
-    serious = results.findings[results.findings["severity"] == "serious"]
-    families = serious["threat"].map({n: each["family"] for n, each in record["threats"].items()})
-    lines = [
-        ": ".join(filter(None, ("Serious", row.model, row.code, row.message)))
-        for row in serious.assign(threat=families).drop_duplicates(KINDS_OF_FINDING).itertuples()
-    ]
-    if more := len(results.findings) - len(lines):
-        lines.append(f"More findings: {more}, in findings.csv and the report.")
+    lines = list(_findings(results, listed))
     lines += [f"Failed: {failure}" for failure in record["failures"]]
     lines += [f"Missed: {miss}" for miss in record["missed"]]
     if record["failures"] and (results.folder / PREVIOUS).is_dir():
@@ -47,6 +42,30 @@ def show_results(results: Results) -> None:
     pages = [name for name in record["files"] if name.endswith(".html")]
     lines += [f"Report: {(results.folder / name).resolve()}" for name in pages or [""]]
     console.print("\n".join(lines), soft_wrap=True)
+
+
+def _findings(results: Results, listed: set[str]) -> Iterator[str]:
+    """A line for each kind of serious finding on a model, a recipe or a curve.
+
+    Those of a checkpoint that is not `listed` are named beneath the tables.
+    """
+    lineage, record = Lineage(results), results.record
+    kinds = defaultdict(list)
+    for row in results.findings.itertuples():
+        is_listed = row.model in listed or "curve" not in record["models"].get(row.model, {})
+        if row.severity == "serious" and is_listed:
+            searched = record["threats"].get(row.threat, {}).get("family")
+            kinds[lineage.family(row.model), row.code, searched].append(row)
+    said = 0
+    for (family, code, _), (first, *rest) in kinds.items():
+        members, message = lineage.in_words(row.model for row in (first, *rest)), first.message
+        if any(row.model != first.model and row.message != message for row in rest):
+            message = f"For {lineage.in_words([first.model])}: {message}"
+        said += sum(row.message == first.message for row in (first, *rest))
+        subject = f"{family} ({members})" if members else family
+        yield ": ".join(filter(None, ("Serious", subject, code, message)))
+    if more := len(results.findings) - said:
+        yield f"More findings: {more}, in findings.csv and the report."
 
 
 def _table(board: Board) -> Table:
@@ -65,8 +84,7 @@ def _table(board: Board) -> Table:
     is_cautioned = not board.proved or any(each.cautions for each in board.rows)
     if is_cautioned:
         table.add_column("caution", style="red", overflow="fold")
-    # Checkpoints come last, in the order of their training.
-    for each in sorted(board.rows, key=lambda row: (row.curve, row.step)):
+    for each in board.rows:
         start = [each.model, each.clean, *[percent(each.clean_rejected)] * board.rejects]
         first, *more = list(_figures(board, each)) or [[Text()] * len(figures)]
         own = [metric.text(each.model) for metric in beside]

@@ -12,6 +12,7 @@ from harness.reporting import (
     WORST_CASE,
     Arrays,
     Finding,
+    Lineage,
     SearchNotes,
 )
 from harness_attacks.api import Diagnosis
@@ -32,15 +33,15 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
         seen += f". The model rejects {rejected:.1%} of the clean images"
     if one_answer := _gives_one_answer(probed):
         seen = "The model gives the same answer for every probed image, whatever its class"
-    if one_answer or accuracy <= chance + 0.1 * (1 - chance):
+    floor = chance + 0.1 * (1 - chance)
+    if one_answer or accuracy <= floor:
         yield Finding(
             model,
             "",
             "near-chance",
             "serious",
-            f"{seen}, so the robustness "
-            "figures say nothing. The likely causes are a wrong or missing `normalize`, another "
-            "class order than the data's, or weights that were not loaded.",
+            f"{seen}, so the robustness figures say nothing. "
+            + _why_at_chance(results, model, floor),
         )
     if facts["nan_outputs"]:
         yield Finding(
@@ -93,6 +94,22 @@ def check_model(results: Results, model: str, probed: Arrays | None) -> Iterator
         yield from _check_outputs(model, probed)
     for finding in _check_gradient(results, model, probed):
         yield finding._replace(threat=white_box[0])
+
+
+def _why_at_chance(results: Results, model: str, floor: float) -> str:
+    """Seeds and checkpoints share their set-up, so one that works clears it."""
+    lineage, rows = Lineage(results), results.headline
+    others = set(lineage.members[lineage.family(model)]) - {model}
+    best = rows.loc[rows["model"].isin(others), "clean_accuracy"].max()
+    if best > (1 + floor) / 2:
+        return (
+            f"With the same set-up {lineage.family(model)} reaches {best:.1%}, so these weights "
+            "are likely untrained, or their training diverged."
+        )
+    return (
+        "The likely causes are a wrong or missing `normalize`, another class order than the "
+        "data's, or weights that were not loaded."
+    )
 
 
 def _no_strong_attack(results: Results, model: str, threats: Collection[str]) -> Finding:
