@@ -4,12 +4,24 @@ import math
 import numbers
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from harness import Table
-from harness.reporting import percent
+from harness.reporting import percent, with_spread
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A mean share, with its standard deviation between seeds."""
+
+    mean: float
+    sd: float
+
+    def __str__(self) -> str:
+        return with_spread(percent(self.mean), self.sd)
 
 
 def cell_text(value: Any, spec: str | None = None) -> str:
@@ -34,4 +46,8 @@ def text_rows(table: Table) -> Iterator[tuple[list[Any], list[str]]]:
 
 
 def numeric_columns(table: Table) -> list[bool]:
-    return [kind.kind in "iuf" for kind in table.rows.dtypes]
+    return [
+        column.dtype.kind in "iuf"
+        or (column.dtype == object and any(isinstance(value, Spread) for value in column))
+        for _, column in table.rows.items()
+    ]

@@ -1,39 +1,16 @@
 """The table of a paper: a row for each model and a column for each attack, at one budget."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pandas as pd
 
 from harness import Results, Table
-from harness.reporting import WORST_CASE, Board, BoardRow, Score, percent, with_spread
-
-DOUBTED, NOT_STRONG, STATISTICAL = "†", "‡", "§"
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A figure that is not `trusted` is never the best. `doubts` are the codes against it."""
-
-    text: str
-    marks: str = ""
-    trusted: bool = False
-    doubts: str = ""
-    bold: bool = False
-
-    @classmethod
-    def of(cls, share: float, sd: float = math.nan, marks: str = "", doubts: str = "") -> "Cell":
-        marks = DOUBTED * bool(doubts) + marks
-        trusted = not math.isnan(share) and marks in ("", STATISTICAL)
-        return cls(with_spread(_figure(share), sd), marks, trusted, doubts)
-
-    @property
-    def printed(self) -> float:
-        return float(self.text.split()[0])
+from harness.reporting import WORST_CASE, Board, BoardRow, Score
+from harness_reports.marks import STATISTICAL, Cell, attacked, distrust, spread_note, worst_case
 
 
-def paper_tables(results: Results, board: Board) -> Iterator[Table]:
+def paper_tables(results: Results, board: Board, left_out: str) -> Iterator[Table]:
     """Models and attacks stay in the suite's order, so that the tables of two runs line up."""
     order = list(results.record["models"])
     rows = sorted(board.rows, key=lambda row: order.index(row.model))
@@ -43,7 +20,7 @@ def paper_tables(results: Results, board: Board) -> Iterator[Table]:
         frame = pd.DataFrame(lines, columns=["model", *(heading for heading, _ in columns)])
         count = results.record["data"]["samples"]
         caption = _caption(board, eps, count, [cell for _, cells in columns for cell in cells])
-        yield Table(" ".join(filter(None, caption)), frame)
+        yield Table(" ".join(filter(None, (*caption, left_out))), frame)
 
 
 def _columns(
@@ -56,11 +33,11 @@ def _columns(
     for attack, own in attacks[attacks["attack"] != WORST_CASE].groupby("attack", sort=False):
         scores = {each.model: Score.of(each) for each in own.itertuples()}
         # One named attack's figure claims no more than that attack, so it need not be strong.
-        yield attack, _best_in_bold([_attacked(scores[row.model]) for row in rows])
+        yield attack, _best_in_bold([attacked(scores[row.model]) for row in rows])
     for member, heading in enumerate(board.headings[: len(board.terms.members)]):
-        yield heading, _best_in_bold([_worst_case(row.members[member]) for row in rows])
+        yield heading, _best_in_bold([worst_case(row.members[member]) for row in rows])
     if board.attacked:
-        yield "worst case", _best_in_bold([_worst_case(row.scores[place]) for row in rows])
+        yield "worst case", _best_in_bold([worst_case(row.scores[place]) for row in rows])
     if board.proved or board.unproved:
         checks = _at(results.tables["certificates"], board, place)
         floors = [
@@ -71,18 +48,6 @@ def _columns(
 
 def _at(rows: pd.DataFrame, board: Board, place: int) -> pd.DataFrame:
     return rows[(rows["threat"] == board.threat) & (rows["eps"] == board.eps[place])]
-
-
-def _attacked(score: Score, marks: str = "") -> Cell:
-    if score.status == "ok":
-        return Cell.of(score.value, score.sd, marks, score.doubts)
-    bound = "" if math.isnan(score.upper_bound) else f" (at most {_figure(score.upper_bound)})"
-    return Cell(score.status + bound)
-
-
-def _worst_case(score: Score) -> Cell:
-    could_be_lower = not (score.strong or score.exact or score.value == 0)
-    return _attacked(score, NOT_STRONG * could_be_lower)
 
 
 def _certified(score: Score, checks: pd.DataFrame) -> Cell:
@@ -99,10 +64,6 @@ def _best_in_bold(cells: list[Cell]) -> list[Cell]:
     return [replace(cell, bold=cell.trusted and cell.printed == best) for cell in cells]
 
 
-def _figure(share: float) -> str:
-    return percent(share).removesuffix("%")
-
-
 def _caption(board: Board, eps: float, count: int, cells: Sequence[Cell]) -> Iterator[str]:
     terms, marks = board.terms, "".join(cell.marks for cell in cells)
     yield f"{terms.name} at {terms.size(eps)}{terms.aside}:"
@@ -110,14 +71,10 @@ def _caption(board: Board, eps: float, count: int, cells: Sequence[Cell]) -> Ite
     if board.attacked:
         scope = "these threats and all attacks" if terms.members else "all attacks"
         yield f"The worst case is taken image by image, over {scope}."
-    yield board.seeds_note
+    yield spread_note(board)
     if any(cell.bold for cell in cells):
         yield "Bold is a column’s highest trusted figure, however small its lead."
-    if DOUBTED in marks:
-        codes = dict.fromkeys(code for cell in cells for code in cell.doubts.split(", ") if code)
-        yield f"{DOUBTED} Not trusted: doubted by {', '.join(codes)}."
-    if NOT_STRONG in marks:
-        yield f"{NOT_STRONG} Not trusted: no strong attack is behind it, so it may be too high."
+    yield from distrust(cells)
     if STATISTICAL in marks:
         yield f"{STATISTICAL} {board.statistical_note}"
     yield from (f"No proof: {why}." for why in board.unproved)

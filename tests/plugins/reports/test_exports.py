@@ -20,9 +20,7 @@ def test_latex_has_the_figures_and_escapes_names(rich):
     text = (rich.folder / "tables.tex").read_text()
     row = toys.row(rich, model=PLAIN, eps=0.005)
     line = next(each for each in text.splitlines() if each.startswith(r"\textless{}b"))
-    assert line.startswith(
-        r"\textless{}b\textgreater{}a\_b\textless{}/b\textgreater{} \& c \dag{} & "
-    )
+    assert line.startswith(r"\textless{}b\textgreater{}a\_b\textless{}/b\textgreater{} \& c & ")
     assert f"{100 * row.robust_accuracy:.1f} ({100 * row.ci_low:.1f}--" in line
     assert r"=1+1 \$x\$ 50\% \#\textbar{}{*}y{*}" in text
     assert "\n" r"{[}../\textbackslash{}z{]}\{\textasciitilde{}\textasciicircum{}\}" in text
@@ -44,12 +42,16 @@ def test_latex_compiles(rich, tmp_path):
 def test_markdown_renders_to_the_same_names_and_figures(rich):
     html = MarkdownIt().enable("table").render((rich.folder / "tables.md").read_text())
     caption, table, *_ = ElementTree.fromstring(f"<page>{html}</page>")
-    rows = {line[0].text[:-2]: [cell.text for cell in line] for line in table.find("tbody")}
+    rows = {line[0].text: [cell.text for cell in line] for line in table.find("tbody")}
     assert set(rows) == {PLAIN, MASKED, NOISY}
     assert rows[MASKED][3].startswith(
         f"{100 * toys.row(rich, model=MASKED, eps=0.01).robust_accuracy:.1f} ("
     )
-    assert f"† gradient-masking: {MASKED}" in caption.text
+    assert rows[MASKED][3].endswith(")†‡") and rows[PLAIN][3].endswith(")‡")
+    assert (
+        "† Not trusted: doubted by" in caption.text and "‡ Not trusted: no strong" in caption.text
+    )
+    assert f"Serious finding gradient-masking: {MASKED}" in caption.text
 
 
 def test_junit_fails_where_the_run_did(rich):
