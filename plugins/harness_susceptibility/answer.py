@@ -64,6 +64,20 @@ class Landing:
             if each not in best and not all(self._beats(leader, each) for leader in best)
         ]
 
+    @property
+    def disbelief(self) -> str:
+        """Why no measure is believed."""
+        return (
+            f"Believe no measure here: at best a measure’s {self.catch}, "
+            f"which does not clearly beat the {percent(self.chance)} of chance."
+        )
+
+    @property
+    def catch(self) -> str:
+        """What the best measure caught."""
+        classes = f"top {self.k} classes" if self.k > 1 else "top class"
+        return f"{classes} took {percent(self.hits(self.best[0]) / self.total)} of the flips"
+
     def _beats(self, leader: str, other: str) -> bool:
         a, b = self.chose[leader], self.chose[other]
         return 2 * _at_least(self.flips[a & ~b].sum(), self.flips[a ^ b].sum(), 0.5) < LEVEL
@@ -144,14 +158,9 @@ def _belief(landing: Landing) -> str:
         return "That is too few to say which classes are susceptible, or which measure to believe."
     if not landing.chose:
         return "No measure gave a prediction to compare with that."
-    best, chance = landing.best, percent(landing.chance)
-    classes = f"top {landing.k} classes" if landing.k > 1 else "top class"
-    took = f"took {percent(landing.hits(best[0]) / landing.total)} of the flips"
     if not landing.believed:
-        return (
-            f"Believe no measure here: at best a measure’s {classes} {took}, "
-            f"which does not clearly beat the {chance} of chance."
-        )
+        return landing.disbelief
+    best, chance = landing.best, percent(landing.chance)
     verdict = f"Believe {listed(best, 'or')} here"
     if close := landing.close:
         verdict = (
@@ -159,7 +168,7 @@ def _belief(landing: Landing) -> str:
         )
     whose = "each one’s" if len(best) > 1 else f"{best[0]}’s" if close else "its"
     return (
-        f"{verdict}: {whose} {classes} {took}, against {chance} by chance "
+        f"{verdict}: {whose} {landing.catch}, against {chance} by chance "
         f"and {percent(landing.oracle)} at best in hindsight."
     )
 

@@ -101,7 +101,7 @@ def _of_attack(rows: ModelRows, trial: Trial, scores: pd.DataFrame) -> Iterator[
         title = f"Top-{k} accuracy, mean of the {budgets} budgets with flips: {who}"
         yield Table(title, means.rename(columns=HEADINGS), FORMATS)
     yield _flip_matrices(rows, trial, f"Observed and predicted flips, all budgets together: {who}")
-    for figure in _curves(scores, main):
+    for figure in _curves(scores, main) if budgets > 1 else ():
         yield replace(figure, title=f"{figure.title}: {who}")
     yield from _recovered(rows, trial, who)
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from harness import Figure, Results, Section
-from harness.reporting import WORST_CASE, Block, Paragraph, threat_terms
+from harness import Results, Section
+from harness.reporting import WORST_CASE, Block, Lineage, Paragraph, threat_terms
 from harness_reports.api import bar_chart
 from harness_susceptibility import details
 from harness_susceptibility.answer import Answer, Landing
+from harness_susceptibility.pooling import pooled
 from harness_susceptibility.rows import ModelRows, at
 
 ORDER = 60
@@ -21,6 +23,11 @@ TERMS = (
     "measure predicts the susceptible classes from clean images alone, and is scored by the share "
     "of flips that land in its top classes. Chance picks as many classes at random, and hindsight "
     "picks the best ones after the attack."
+)
+OF_FAMILIES = (
+    "A recipe’s answer sums the flips of its seeds, and believes a measure only if each seed does. "
+    "A training run’s is that of its best checkpoint. “Details” has each seed’s answer, and the "
+    "maps and curves of one seed or checkpoint. The CSV files have them all."
 )
 MEANINGS = {
     "euclidean": "the distance between class means",
@@ -35,20 +42,42 @@ def susceptibility(results: Results) -> Iterator[Section]:
     """Which classes the attacks landed in, and which measure foresaw that."""
     if "susceptibility" not in results.tables:
         return
-    terms, opening = threat_terms(results), list[Paragraph | Figure]()
+    terms, lineage, rows = (
+        threat_terms(results),
+        Lineage(results),
+        cache(partial(ModelRows, results)),
+    )
+    summaries = dict(iter(results.summary.groupby(["model", "threat", "eps"])))
+    featured, opening = lineage.featured(), list[Block]()
     folded: list[Block | str] = [details.TERMS]
-    for model, summary in results.summary.groupby("model", sort=False):
-        rows = ModelRows(results, model)
-        for (threat, eps), attacks in summary.groupby(["threat", "eps"], sort=False):
-            about: dict[str, Any] = {"model": model, "threat": threat, "eps": eps}
-            answer, where = answer_at(rows, attacks), terms[threat].at(eps)
-            opening.append(Paragraph(" ".join(answer.sentences(where)), **about))
-            if bars := answer.bars():
-                opening.append(replace(bar_chart(f"Flips of {model}, {where}", bars), **about))
-            folded += [replace(each, **about) for each in details.at_budget(rows, threat, eps)]
-        folded += [replace(each, model=model) for each in details.over_budgets(rows)]
-    blocks = [*opening, TERMS, *_meanings(results.tables["susceptibility_measures"]["measure"])]
+    for (threat, eps), listed in featured.items():
+        where, examples = terms[threat].at(eps), lineage.examples(listed)
+        for family, members in lineage.members.items():
+            is_recipe = family in listed and len(members) > 1
+            models = members if is_recipe else [examples[family]]
+            answers = [answer_at(rows(each), summaries[each, threat, eps]) for each in models]
+            about: dict[str, Any] = {"threat": threat, "eps": eps}
+            if is_recipe:
+                opening += _said(pooled(family, answers), where, about | {"model": family})
+            for answer in answers:
+                own = about | {"model": answer.model}
+                (folded if is_recipe else opening).extend(_said(answer, where, own))
+                tables = details.at_budget(rows(answer.model), threat, eps)
+                folded += [replace(each, **own) for each in tables]
+    # These figures take most of a report's time, so a family gets them once.
+    examples = lineage.examples(next(iter(featured.values())))
+    for model in map(examples.__getitem__, lineage.members):
+        folded += [replace(each, model=model) for each in details.over_budgets(rows(model))]
+    has_families = len(lineage.members) < len(results.record["models"])
+    measures = results.tables["susceptibility_measures"]["measure"]
+    blocks = [*opening, TERMS, *[OF_FAMILIES] * has_families, *_meanings(measures)]
     yield Section("Susceptible classes", blocks, ORDER, details=folded)
+
+
+def _said(answer: Answer, where: str, about: dict[str, Any]) -> Iterator[Block]:
+    yield Paragraph(" ".join(answer.sentences(where)), **about)
+    if bars := answer.bars():
+        yield replace(bar_chart(f"Flips of {answer.model}, {where}", bars), **about)
 
 
 def answer_at(rows: ModelRows, summary: pd.DataFrame) -> Answer:

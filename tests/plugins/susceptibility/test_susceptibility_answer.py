@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from harness_susceptibility.answer import Answer, Landing
+from harness_susceptibility.pooling import pooled
 
 
 def landing(flips, **chose):
@@ -66,3 +67,18 @@ def test_the_tests_agree_with_scipys():
         assert (bool(found.believed), bool(found.close)) == (beats_chance, close)
         seen.add((beats_chance, close))
     assert len(seen) == 4
+
+
+@pytest.mark.parametrize(
+    ("seeds", "words"),
+    [
+        ([[50, 30, 10, 10], [50, 40, 10, 0]], "Believe x here: its top 2 classes took 85.0%"),
+        ([[50, 30, 10, 10], [10, 10, 30, 50]], "chance is x for 1 and y for 1 of them."),
+        ([[20, 0, 0, 0], [20, 0, 0, 0]], "No seed has enough flips"),
+        ([[19, 11, 10, 10]] * 9, "none clearly beats chance for any seed"),
+    ],
+)
+def test_a_recipe_believes_only_what_each_seed_does(seeds, words):
+    found = pooled("r", [answer(flips, x=[0, 1], y=[2, 3]) for flips in seeds])
+    first, second = found.sentences("t")
+    assert f"flipped {np.sum(seeds)} images of r" in first and words in second
