@@ -52,9 +52,14 @@ class Answer:
         models = dict.fromkeys(each.model for each in self.attempts if not each.missing)
         return [min(self._on(model), key=attrgetter("difficulty")) for model in models]
 
+    @property
+    def lead(self) -> Attempt | None:
+        """The one that the answer is mainly about."""
+        return self._hardest(coded=True) or self._hardest(coded=False)
+
     def sentences(self, where: str) -> tuple[str, str]:
         coded, plain = self._hardest(coded=True), self._hardest(coded=False)
-        if not (lead := coded or plain):
+        if not (lead := self.lead):
             return (
                 f"Under {where}, no minimal attack gave a figure{self._gaps()}.",
                 "So nothing is known of the changes needed, or of detecting them.",
@@ -69,8 +74,8 @@ class Answer:
                 "the output code holds off each minimal attack on half of the images or more, "
                 "perhaps only because they are too weak"
             )
-        first = f"Under {where}, {verdict}: {', and '.join(findings)}{self._gaps()}."
-        return first, self._detection(lead.model)
+        opening = f"Under {where}, with no limit on the size of the change, {verdict}"
+        return f"{opening}: {', and '.join(findings)}{self._gaps()}.", self._detection(lead.model)
 
     def bars(self) -> dict[str, list[Bar]]:
         groups, best = dict[str, list[Bar]](), self.best

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from harness import Figure, ImageGrid, Picture, Results, Section, Table
-from harness.reporting import Block, Paragraph, Trial, threat_terms
+from harness.reporting import (
+    Block,
+    Paragraph,
+    Score,
+    ThreatTerms,
+    Trial,
+    measure_name,
+    threat_terms,
+)
 from harness_ecoc.answer import Answer, Attempt
 from harness_reports.api import bar_chart
 
@@ -64,6 +72,7 @@ def ecoc_sections(results: Results) -> Iterator[Section]:
         chart = bar_chart(f"Median L2 of the change that breaks an image, {where}", answer.bars())
         opening += [
             Paragraph(" ".join(answer.sentences(where)), threat=threat),
+            *_within_budgets(results, terms[threat], answer.lead),
             replace(chart, threat=threat),
         ]
     details = [
@@ -80,6 +89,18 @@ def ecoc_sections(results: Results) -> Iterator[Section]:
         follows_threat=True,
         details=[MORE_TERMS, *details],
     )
+
+
+def _within_budgets(results: Results, terms: ThreatTerms, lead: Attempt | None) -> Iterator[Block]:
+    """The answer ignores the budget, so it would seem to contradict the leaderboard."""
+    rows = results.headline
+    for row in rows[rows["threat"] == terms.name].itertuples():
+        if lead and row.model == lead.model and (score := Score.of(row)).status == "ok":
+            text = (
+                f"The leaderboard counts only changes within {terms.size(row.eps)}. There the "
+                f"figure of {row.model} is {score.text}{score.mark} ({measure_name(row.targeted)})."
+            )
+            yield Paragraph(text, threat=terms.name, eps=row.eps)
 
 
 def _attempts(results: Results, threat: str) -> Iterator[Attempt]:
