@@ -11,6 +11,7 @@ from harness import ImageGrid, Picture, Results, Section
 from harness.reporting import (
     WORST_CASE,
     Block,
+    Lineage,
     Paragraph,
     ThreatTerms,
     Trial,
@@ -71,9 +72,13 @@ def gallery(results: Results) -> Iterator[Section]:
         return
     most = MOST_SMALL if np.prod(results.record["data"]["shape"]) <= SMALL_VALUES else MOST_LARGE
     room, names, blocks = max(1, most // len(places)), class_names(results), list[Block]()
+    lineage = Lineage(results)
+    featured = lineage.featured()
     for board, eps in places:
-        terms, models = board.terms, [row.model for row in board.rows]
-        shown = [model for model in models if (terms.name, eps, model) in groups][:room]
+        terms = board.terms
+        broken = {model for *place, model in groups if place == [terms.name, eps]}
+        models = list(lineage.examples(featured[terms.name, eps], broken).values())
+        shown = [model for model in models if model in broken][:room]
         for model in shown:
             rows = groups[terms.name, eps, model].head(min(MOST_PER_MODEL, room // len(shown)))
             examples = [_example(results, row, terms, names) for row in rows.itertuples()]
@@ -88,6 +93,8 @@ def gallery(results: Results) -> Iterator[Section]:
         "The first images that were broken at this budget. The change is magnified to fill the "
         "range, with grey for none."
     )
+    if len(lineage.members) < len(results.record["models"]):
+        text += " A recipe is shown by one seed, and a training run by one checkpoint."
     yield Section("Gallery", [text, *blocks], order=80, follows_threat=True)
 
 

@@ -1,7 +1,7 @@
 // The image browser. image_browser.py and image_pictures.py write what it reads.
 const data = JSON.parse(byId("image-data").textContent);
 const fields = byId("filters").elements;
-const [HELD, BROKEN, WRONG, PROVED] = [0, 1, 2, 3];
+const [HELD, BROKEN, WRONG, PROVED, UNKNOWN] = [0, 1, 2, 3, 4];
 const WANTED = { held: [HELD, PROVED], broken: [BROKEN], wrong: [WRONG], proved: [PROVED] };
 const [FIRST_CLASS, MOST_STEPS, PAGE_LENGTH] = [2, 127, 10];
 const unpacked = new Map();
@@ -42,20 +42,20 @@ function make(tag, properties, ...children) {
 }
 const textCell = (tag, ...children) => make(tag, { className: "text" }, ...children);
 const badge = (kind, text) => make("span", { className: `badge ${kind}` }, text);
-const doubt = (entry) => (entry.doubted ? [" ", badge("serious", "doubted")] : []);
+const doubt = (entry) => ["doubted", "failed"].flatMap((flaw) => (entry[flaw] ? [" ", badge("serious", flaw)] : []));
 const picture = (src, alt) => (src ? make("img", { src, alt }) : "");
 
 function outcomeOf(entry, at, view) {
   if (entry.missing) return badge(entry.missing === "failed" ? "serious" : "", entry.missing);
-  const words = [view.held, "broken", "wrong when clean", "proved"];
+  const words = [view.held, "broken", "wrong when clean", "proved", "unknown"];
   const outcome = entry.outcome(at);
   const share = outcome === BROKEN ? 100 - entry.share(at) : entry.share(at);
   const draws = entry.share(at) && outcome !== WRONG ? ` in ${share}% of draws` : "";
-  return badge(["held", "broken", "", "held"][outcome], words[outcome] + draws);
+  return badge(["held", "broken", "", "held", "warning"][outcome], words[outcome] + draws);
 }
 
 function decisionOf(entry, at) {
-  if (entry.missing) return "";
+  if (entry.missing || entry.outcome(at) === UNKNOWN) return "";
   const changed = entry.outcome(at) === WRONG ? 0 : entry.changed(at);
   return data.classes[changed ? changed - 1 : entry.clean(at)];
 }
@@ -81,7 +81,10 @@ function matches(images, worst) {
   const [pictured, method] = [fields.pictured.checked, fields.model.value === "*" ? "every" : "some"];
   const known = worst.filter((each) => !each.missing);
   function hasOutcome(at) {
-    if (outcome === "differ") return new Set(known.map((each) => WANTED.held.includes(each.outcome(at)))).size > 1;
+    if (outcome === "differ") {
+      const outcomes = known.map((each) => each.outcome(at)).filter((each) => each !== UNKNOWN);
+      return new Set(outcomes.map((each) => WANTED.held.includes(each))).size > 1;
+    }
     return worst.length && worst[method]((each) => WANTED[outcome].includes(each.outcome?.(at)));
   }
   return [...Array(data.count).keys()]
@@ -155,7 +158,7 @@ function attackCard(entry, at, model, view, paint) {
   const isWorst = entry.attack === "worst-case";
   const card = make("div", { className: "card" }, make("b", {}, isWorst ? "worst case" : entry.attack), " ", outcomeOf(entry, at, view), ...doubt(entry));
   const facts = [entry.reason];
-  if (!entry.missing) {
+  if (!entry.missing && entry.outcome(at) !== UNKNOWN) {
     const isBroken = entry.outcome(at) === BROKEN;
     const [change, adversarial, parameters] = isBroken ? paint(entry.trial(at)) : [];
     const [source, threat, attack] = data.trials[entry.trial(at)];
@@ -183,7 +186,7 @@ async function imagePanel(images, models, view) {
     painter(data.pictures[index]),
     ...models.map((model) => Promise.all(view.models[model].map(withReaders))),
   ]);
-  const target = entries.flat().find((each) => !each.missing)?.target(at);
+  const target = entries.flat().find((each) => !each.missing && each.target(at))?.target(at);
   const title = `Image ${index}, class ${className(images.label(at))}` + (target ? `, target ${className(target - 1)}` : "");
   const key = make("p", {}, `${view.title}. A broken image has two pictures: the change, magnified, and the adversarial image.`);
   const parts = entries.flatMap((own, place) => {

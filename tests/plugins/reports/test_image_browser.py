@@ -69,7 +69,7 @@ def test_one_image_shows_every_model_and_attack(visit, rich, threat, eps):
             text = next(cards)
             assert text.startswith(attack.replace("-", " "))
             if (model, attack) not in rows.index:
-                assert "failed" in text and "class" not in text
+                assert "failed" in text and (attack == "worst-case" or "class" not in text)
                 continue
             row = rows.loc[model, attack]
             if row["clean_correct"] >= 0.5:
