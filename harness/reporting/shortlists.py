@@ -48,7 +48,7 @@ class Lineage:
 
         Any that is `preferred` goes before those that are not.
         """
-        candidates = defaultdict(list)
+        candidates = defaultdict[str, list[str]](list)
         for name in featured:
             candidates[self.family(name)] += self.members.get(name, [name])
         return {

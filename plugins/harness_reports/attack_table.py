@@ -47,7 +47,7 @@ def attack_table(results: Results) -> Iterator[Section]:
             models = reasons.agg(lambda names: _named(names, lineage)).rename("models")
             title = f"Skipped under {threat}{terms[threat].aside}"
             tables.append(Table(title, models.reset_index(), threat=threat))
-    blocks = [text, *[OF_FAMILIES] * bool(details), *tables]
+    blocks: list[Table | str] = [text, *[OF_FAMILIES] * bool(details), *tables]
     yield Section("Attacks", blocks, order=20, follows_threat=True, details=details)
 
 

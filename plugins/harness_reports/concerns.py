@@ -63,7 +63,7 @@ def _failures(results: Results, switches: Switches) -> Iterator[Concern]:
 
 def _misses(results: Results, switches: Switches) -> Iterator[Concern]:
     """A gate's bears on the threat and budget that it names."""
-    suite, places = results.record["suite"], {}
+    suite, places = results.record["suite"], dict[str, Any]()
     for entry in (each for each in suite["expect"] if "table" not in each):
         places |= dict.fromkeys(Expectation.model_validate(entry).misses(results.summary), entry)
     on_tables = (each for each in suite["expect"] if "table" in each)

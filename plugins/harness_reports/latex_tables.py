@@ -28,7 +28,8 @@ NEEDS = "% Needs \\usepackage{booktabs}. With graphicx, a table that is too wide
 def latex_table(
     title: str, headings: Sequence[str], rows: Sequence[Sequence[Cell]], flush_right: Sequence[bool]
 ) -> str:
-    if (room := _room(headings, rows, flush_right)) < NARROWEST:
+    room, names = _room(headings, rows, flush_right), (len(row[0].text) for row in rows)
+    if room < min(NARROWEST, max(names, default=0)):
         # What a figure has in brackets goes beneath it.
         rows = [
             [
@@ -37,7 +38,8 @@ def latex_table(
             ]
             for row in rows
         ]
-        room = max(NARROWEST, _room(headings, rows, flush_right))
+        room = _room(headings, rows, flush_right)
+    room = max(NARROWEST, room)
     lines = [
         [_heading(name) for name in headings],
         *(

@@ -60,7 +60,7 @@ def susceptibility(results: Results) -> Iterator[Section]:
             if is_recipe:
                 opening += _said(pooled(family, answers), where, about | {"model": family})
             for answer in answers:
-                own = about | {"model": answer.model}
+                own: dict[str, Any] = about | {"model": answer.model}
                 (folded if is_recipe else opening).extend(_said(answer, where, own))
                 tables = details.at_budget(rows(answer.model), threat, eps)
                 folded += [replace(each, **own) for each in tables]
@@ -70,7 +70,12 @@ def susceptibility(results: Results) -> Iterator[Section]:
         folded += [replace(each, model=model) for each in details.over_budgets(rows(model))]
     has_families = len(lineage.members) < len(results.record["models"])
     measures = results.tables["susceptibility_measures"]["measure"]
-    blocks = [*opening, TERMS, *[OF_FAMILIES] * has_families, *_meanings(measures)]
+    blocks: list[Block | str] = [
+        *opening,
+        TERMS,
+        *[OF_FAMILIES] * has_families,
+        *_meanings(measures),
+    ]
     yield Section("Susceptible classes", blocks, ORDER, details=folded)
 
 

@@ -109,7 +109,7 @@ def test_the_section_opens_with_the_answer_and_one_figure(results):
     lowest = results["ecoc_probabilities"].query("success_rate * 28 >= 20")["auroc"].min()
     assert f"AUROC is {lowest:.3f}" in answer.text
     assert "no limit on the size of the change" in answer.text and answer.eps is None
-    (row,) = results.headline.itertuples()
+    (row,) = results.headline.query("model == 'own' and threat == 't'").itertuples()
     assert within.eps == row.eps and f"own is {row.robust_accuracy:.1%}" in within.text
     assert isinstance(figure, harness.Figure) and all(isinstance(each, str) for each in terms)
 

@@ -21,10 +21,10 @@ def test_latex_has_the_figures_and_escapes_names(rich):
     row = toys.row(rich, model=PLAIN, eps=0.005)
     line = next(each for each in text.splitlines() if each.startswith(r"\textless{}b"))
     assert line.startswith(r"\textless{}b\textgreater{}a\_b\textless{}/b\textgreater{} \& c & ")
-    assert f"{100 * row.robust_accuracy:.1f} ({100 * row.ci_low:.1f}--" in line
+    assert rf"{100 * row.robust_accuracy:.1f}\rlap" in line and f"({100 * row.ci_low:.1f}--" in line
     assert r"=1+1 \$x\$ 50\% \#\textbar{}{*}y{*}" in text
     assert "\n" r"{[}../\textbackslash{}z{]}\{\textasciitilde{}\textasciicircum{}\}" in text
-    assert "failed (at most" in text and "resisted target" in text and text.isascii()
+    assert r"failed\\(at most" in text and "resisted target" in text and text.isascii()
 
 
 @pytest.mark.skipif(
