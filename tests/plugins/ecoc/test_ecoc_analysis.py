@@ -101,7 +101,8 @@ def test_the_page_shows_the_papers_figures(results):
 
 def test_the_section_opens_with_the_answer_and_one_figure(results):
     (section,) = ecoc_sections(results)
-    answer, within, figure, *terms = section.blocks
+    within = [each for each in section.blocks if getattr(each, "eps", None)]
+    answer, figure, *terms = (each for each in section.blocks if each not in within)
     attacks = results["ecoc_attacks"].set_index("attack")
     best = attacks["median_l2"].idxmin()
     assert f"does not stop the attacks: on own (with a code) {best} breaks" in answer.text
@@ -109,8 +110,8 @@ def test_the_section_opens_with_the_answer_and_one_figure(results):
     lowest = results["ecoc_probabilities"].query("success_rate * 28 >= 20")["auroc"].min()
     assert f"AUROC is {lowest:.3f}" in answer.text
     assert "no limit on the size of the change" in answer.text and answer.eps is None
-    (row,) = results.headline.query("model == 'own' and threat == 't'").itertuples()
-    assert within.eps == row.eps and f"own is {row.robust_accuracy:.1%}" in within.text
+    for said, row in zip(within, results.headline.itertuples(), strict=True):
+        assert said.eps == row.eps and f"own is {row.robust_accuracy:.1%}" in said.text
     assert isinstance(figure, harness.Figure) and all(isinstance(each, str) for each in terms)
 
     older = {name: rows for name, rows in results.tables.items() if name != "_ecoc_coded"}
