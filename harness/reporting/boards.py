@@ -222,7 +222,7 @@ class Board:
         return rows
 
     @property
-    def seeds_note(self) -> str:
+    def spread_note(self) -> str:
         """What must be said wherever a figure has a ±. Empty if no row is a recipe."""
         counts = {row.model: row.scores[0].seeds for row in self.rows if row.scores[0].seeds}
         if not counts:
@@ -230,8 +230,13 @@ class Board:
         many = " to ".join(dict.fromkeys(str(pick(counts.values())) for pick in (min, max)))
         return (
             f"A recipe’s figure is the mean ± the standard deviation over its {many} "
-            f"seed{'s' * (many != '1')}. An interval counts both seeds and images."
+            f"seed{'s' * (many != '1')}."
         )
+
+    @property
+    def seeds_note(self) -> str:
+        """The same, for a table that also has intervals."""
+        return self.spread_note and f"{self.spread_note} An interval counts both seeds and images."
 
     @property
     def statistical_note(self) -> str:

@@ -7,23 +7,24 @@ from dataclasses import replace
 from harness.records.findings import NO_STRONG_ATTACK
 from harness.records.wording import some
 from harness.reporting.boards import Board, BoardRow
+from harness.reporting.curves import places_in_curves
 from harness.reporting.leaderboard import leaderboards
 from harness.reporting.recipe_means import by_recipe
 from harness.reporting.results import Results
 
 
 class Lineage:
-    """A model's family is its recipe or its curve, or else the model alone."""
+    """A model's family is its recipe or its training run, or else the model alone."""
 
     def __init__(self, results: Results) -> None:
         self._results, self._facts = results, results.record["models"]
+        self._runs = {name: place["curve"] for name, place in places_in_curves(self._facts)}
         self.members: dict[str, list[str]] = {}
         for model in self._facts:
             self.members.setdefault(self.family(model), []).append(model)
 
     def family(self, model: str) -> str:
-        facts = self._facts.get(model, {})
-        return str(facts.get("recipe") or facts.get("curve") or model)
+        return str(self._facts.get(model, {}).get("recipe") or self._runs.get(model, model))
 
     def in_words(self, models: Iterable[str]) -> str:
         """Members of one family: `all 3 seeds` or `seeds 0, 2`. Empty for a model alone."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from harness.reporting import Board, Score, percent, with_spread
+from harness.reporting import Score, percent, with_spread
 
 DOUBTED, NOT_STRONG, STATISTICAL = "†", "‡", "§"
 
@@ -49,11 +49,6 @@ def distrust(cells: Iterable[Cell]) -> Iterator[str]:
         yield f"{DOUBTED} Not trusted: doubted by {', '.join(codes)}."
     if any(NOT_STRONG in cell.marks for cell in marked):
         yield f"{NOT_STRONG} Not trusted: no strong attack is behind it, so it may be too high."
-
-
-def spread_note(board: Board) -> str:
-    """What ± means, for a table without intervals."""
-    return "".join(board.seeds_note.partition(".")[:2])
 
 
 def _figure(share: float) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from harness import Results, Table
 from harness.reporting import WORST_CASE, Board, BoardRow, Score
-from harness_reports.marks import STATISTICAL, Cell, attacked, distrust, spread_note, worst_case
+from harness_reports.marks import STATISTICAL, Cell, attacked, distrust, worst_case
 
 
 def paper_tables(results: Results, board: Board, left_out: str) -> Iterator[Table]:
@@ -71,7 +71,7 @@ def _caption(board: Board, eps: float, count: int, cells: Sequence[Cell]) -> Ite
     if board.attacked:
         scope = "these threats and all attacks" if terms.members else "all attacks"
         yield f"The worst case is taken image by image, over {scope}."
-    yield spread_note(board)
+    yield board.spread_note
     if any(cell.bold for cell in cells):
         yield "Bold is a column’s highest trusted figure, however small its lead."
     yield from distrust(cells)

@@ -22,7 +22,7 @@ from harness.reporting import (
 )
 from harness_reports.cells import numeric_columns, text_rows
 from harness_reports.latex_tables import NEEDS, latex_table
-from harness_reports.marks import Cell, distrust, spread_note, worst_case
+from harness_reports.marks import Cell, distrust, worst_case
 from harness_reports.paper_table import paper_tables
 
 Columns = Literal["budgets", "attacks"]
@@ -106,7 +106,7 @@ def _caption(board: Board, count: int) -> Iterator[str]:
         yield "whose 95% sampling interval is in brackets."
     else:
         yield f"In % of {count:,} images: at least the proved figure."
-    yield board.seeds_note if board.attacked else spread_note(board)
+    yield board.seeds_note if board.attacked else board.spread_note
     yield board.statistical_note
     yield from (f"No proof: {why}." for why in board.unproved)
 

@@ -39,6 +39,19 @@ def test_format_2_opens_with_report_and_diff(tmp_path, caplog):
     assert harness.diff(folder, FORMATS / "format-2").exit_status == 0
 
 
+def test_format_2_opens_with_seeds_curves_proofs_poses_and_metrics(tmp_path, caplog):
+    folder = shutil.copytree(FORMATS / "format-2-every-table", tmp_path / "run")
+    results = harness.Results.open(folder)
+    assert set(results.tables) >= {"certificates", "parameters", "recipe_comparisons", "_metrics"}
+    assert results["recipes"].query("threat == 'pose'")["mean"].tolist() == [9 / 16] * 2
+    proved = results.headline.query("threat == 'linf'")["certified_accuracy"]
+    assert proved.tolist() == [2 / 8, 0, 1 / 8, 2 / 8]
+    (page,) = harness.report(folder)
+    assert "Training curves" in page.read_text() and "12.5% ± 17.7" in page.read_text()
+    assert not caplog.text
+    assert harness.diff(folder, FORMATS / "format-2-every-table").exit_status == 0
+
+
 def test_keys_that_format_1_lacked_are_a_change_only_if_they_are_set(folder, run):
     def changes(**overrides):
         models = {"a": toys.linear(), "b": toys.linear(seed=1)}

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -80,3 +81,17 @@ def test_heavy_weights_on_small_maps_get_larger_batches():
         return Steering(Classifier.of(module, images), images).batch_size
 
     assert (batch(1), batch(8)) == (8, 64)
+
+
+def test_in_bfloat16_only_tiny_maps_are_converted_and_only_if_they_are_most_of_the_work():
+    def rounded(side, rest):
+        layer, images = nn.Conv2d(128, 128, 3, padding=1), torch.randn(2, 128, side, side)
+        module = nn.Sequential(copy.deepcopy(layer).bfloat16())
+        work = (1 + rest) * layer.weight.numel() * side**2
+        run, expected = partial(module, images.bfloat16()), layer(images)
+        is_converted = winograd.use_rounded_winograd(module, run, work)
+        assert (run() - expected).norm() < 0.03 * expected.norm()
+        return is_converted
+
+    assert rounded(4, rest=0.9) and rounded(2, rest=0.9)
+    assert not rounded(4, rest=1.1) and not rounded(8, rest=0)
