@@ -8,10 +8,11 @@ from harness import Task
 from harness_attacks.adaptive.surrogates import ROUTES
 from harness_attacks.diagnosis import Adaptation, Diagnosis
 from harness_attacks.pgd import pgd
+from harness_attacks.strongest.incumbents import LARGE_MODEL
 
 GLANCE = "glance"
-# In multiplications per image. With more images than this, the diagnosis is a small share anyway.
-LARGE_MODEL, FEW_IMAGES = 10**9, 32
+# With more images than this, the diagnosis is a small share anyway.
+FEW_IMAGES = 32
 STEPS = 20
 
 

@@ -17,6 +17,9 @@ RECENT_SUCCESSES = 16
 NEAR_A_TIE = 0.01
 # On a CPU a batch of this many multiplications, or this many rows, costs little more than one row.
 CHEAP_BATCH, CHEAP_ROWS = 2**27, 16
+# In multiplications per image.
+LARGE_MODEL = 10**9
+LONG_SHOT_SHARE = 1 / 4
 # A gap is within reach if it is at most this multiple of what one of the last few runs gained.
 REACH, REMEMBERED_RUNS = 3, 3
 
@@ -25,6 +28,13 @@ def fewest_rows(model: Classifier) -> int:
     """The smallest batch that is worth a run."""
     rows = CHEAP_BATCH // max(model.profile.multiplications, 1)
     return min(max(rows, 4), CHEAP_ROWS) if model.device.type == "cpu" else CHEAP_ROWS
+
+
+def fewest_long_shots(model: Classifier, remaining: int) -> int:
+    """The rows of a run with nothing in reach. No row of a costly model comes for free on a CPU."""
+    if model.device.type == "cpu" and model.profile.multiplications >= LARGE_MODEL:
+        return min(math.ceil(LONG_SHOT_SHARE * remaining), fewest_rows(model))
+    return fewest_rows(model)
 
 
 class Incumbents:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from harness_attacks.strongest.incumbents import Incumbents
+from harness_attacks.strongest.incumbents import Incumbents, fewest_long_shots
 
 # How often a stage runs at most, while it shows that it has more to give.
 MOST_REPEATS = 3
@@ -50,7 +50,8 @@ def _fell_far(incumbents: Incumbents, rows: Tensor) -> bool:
 
 def _worth_a_run(incumbents: Incumbents, wanted: int) -> int:
     most = MOST_CLASSES * incumbents.remaining
-    return min(wanted, most, max(incumbents.within_reach(), incumbents.fewest_rows))
+    fewest = fewest_long_shots(incumbents.task.model, incumbents.remaining)
+    return min(wanted, most, max(incumbents.within_reach(), fewest))
 
 
 def most_promising(incumbents: Incumbents, share: float) -> Runs:

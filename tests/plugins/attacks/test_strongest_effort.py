@@ -95,6 +95,16 @@ def test_a_large_model_is_diagnosed_only_if_plain_steps_leave_an_image(monkeypat
     assert as_cheap != expected.any()
 
 
+def test_a_large_model_takes_fewer_long_shots_at_a_lone_image(monkeypatch):
+    model, images, labels = linear(10, count=20)
+    lone = linf_robust(model, images, labels, 0.002).nonzero()[0]
+    case = model, images[lone], labels[lone], 0.002
+    usual = attacked(strongest, *case)
+    monkeypatch.setattr("harness_attacks.strongest.incumbents.LARGE_MODEL", 0)
+    sparing = attacked(strongest, *case)
+    assert sparing.robust.all() and sparing.cost.backward < 0.8 * usual.cost.backward
+
+
 class Noisy(nn.Sequential):
     def forward(self, images):
         return super().forward(images + 0.2 * torch.randn_like(images))
