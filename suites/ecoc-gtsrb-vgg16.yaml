@@ -1,5 +1,5 @@
 # Zhang et al.'s GTSRB model at its own size: VGG-16 with a branch for each of 32 bits, 430 million
-# weights. Training needs 14 GB of memory, and can be stopped and resumed. See docs/ecoc.md.
+# weights. Training needs 15 GB of memory, and can be stopped and resumed. See docs/ecoc.md.
 # The data is downloaded on first use; to use your own copy: --set data.root=FOLDER
 name: ecoc-gtsrb-vgg16
 data: {use: gtsrb, classes: {largest: 32}, samples: 300}
@@ -21,6 +21,5 @@ attacks:
   cw: &sweep {use: cw, initial_weight: 1, step_size: 0.005, step_decay: 1, rounds: 5, steps: 100}
   bit: {<<: *sweep, use: ecoc-bit}
   lots: {use: lots}
-  min-l2: {use: min-l2}
 analyses:
   ecoc: {}
