@@ -212,7 +212,7 @@ def test_training_defenses_minimal_attacks_and_analyses(on_gpu, tmp_path):
         ("cw", {"rounds": 1, "steps": 100, "stop_early": False}),
         ("ecoc-bit", {"rounds": 1, "steps": 100, "stop_early": False}),
         ("lots", {"steps": 80, "step_size": 1e-5}),
-        ("min-l2", {}),
+        ("min-l2", {"steps": 200}),
     ],
 )
 def test_most_steps_do_not_wait_for_the_device(attack, options):
