@@ -1,6 +1,5 @@
 """The state of training, from which an interrupted run goes on."""
 
-import io
 import pickle
 import time
 import zipfile
@@ -33,10 +32,12 @@ class Checkpoint:
             return
         gpus = torch.cuda.get_rng_state_all() if self._device.type == "cuda" else []
         parts = self._module.state_dict(), self._optimizer.state_dict()
-        # Through memory, because torch would report a full disk as a fault in its archive.
-        torch.save((step, order, *parts, torch.get_rng_state(), gpus), content := io.BytesIO())
         partial = self._path.with_suffix(".partial")
-        partial.write_bytes(content.getbuffer())
+        with partial.open("wb") as file:
+            try:
+                torch.save((step, order, *parts, torch.get_rng_state(), gpus), file)
+            except RuntimeError as error:  # torch reports a full disk as a fault in its archive.
+                raise error.__context__ or error from None
         partial.replace(self._path)
         self._saved_at = time.monotonic()
 

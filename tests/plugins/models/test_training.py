@@ -1,4 +1,5 @@
 import itertools
+import resource
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from harness import Fitting, InputError, Split
 from harness.search import seeded
 from harness_models.api import Training, fit
+from harness_models.checkpoints import Checkpoint
 from harness_models.objectives import reverse_cross_entropy
 from harness_models.wide_groups import group_by_group
 from toys import labelled, linear, row
@@ -84,6 +86,20 @@ def test_interrupted_training_goes_on_from_its_checkpoint(tmp_path, monkeypatch,
     (resumed, resumed_steps), (whole, steps) = train(tmp_path / "checkpoint"), train(None)
     assert (resumed_steps, steps) == (redone, 7)
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_full_disk_is_named_and_spares_the_last_checkpoint(tmp_path):
+    model = torch.nn.Linear(200, 200)
+    checkpoint = Checkpoint(tmp_path / "checkpoint", model, torch.optim.AdamW(model.parameters()))
+    checkpoint.save(1, ())
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            checkpoint.save(2, ())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert checkpoint.restore() == (1, ())
 
 
 def test_training_needs_training_images(run):
