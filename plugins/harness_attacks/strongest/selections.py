@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from harness_attacks.strongest.incumbents import Incumbents, fewest_long_shots
+from harness_attacks.strongest.incumbents import REACH, Incumbents, fewest_long_shots
 
 # How often a stage runs at most, while it shows that it has more to give.
 MOST_REPEATS = 3
-# The nearest images try this many wrong classes in the survey, and the farthest try one.
+# The nearest images try this many wrong classes in the survey, and the farthest at first one.
 SURVEYED_CLASSES = 9
 # Restarts aim at no more classes than this for each image, on average.
 MOST_CLASSES = 3
@@ -32,14 +32,20 @@ def every_image(incumbents: Incumbents) -> Runs:
 
 
 def every_near_class(incumbents: Incumbents) -> Runs:
+    """An image that falls from far off shows that others as far should try every class too."""
     if incumbents.task.targeted:
         return
     rows = incumbents.nearest()
-    rivals = incumbents.rivals(rows, SURVEYED_CLASSES)
+    rivals, gaps = incumbents.rivals(rows, SURVEYED_CLASSES), incumbents.gaps[rows, None]
     place = torch.arange(len(rows), device=rows.device)[:, None]
     rank = torch.arange(1, rivals.shape[1] + 1, device=rows.device)
-    tried = place < (len(rows) / rank).clamp(min=incumbents.fewest_rows)
-    yield rows[:, None].expand_as(rivals)[tried], rivals[tried]
+    due = place < (len(rows) / rank).clamp(min=incumbents.fewest_rows)
+    untried = ~due
+    while due.any():
+        yield rows[:, None].expand_as(rivals)[due], rivals[due]
+        fallen = incumbents.broken[rows, None]
+        due = untried & ~fallen & (gaps < REACH * gaps.where(fallen, 0).max())
+        untried &= ~due
 
 
 def _fell_far(incumbents: Incumbents, rows: Tensor) -> bool:

@@ -58,6 +58,19 @@ def test_restarts_that_gain_nothing_stay_on_a_few_images():
     assert "unsettled" not in result.notes
 
 
+def test_far_images_try_their_least_likely_class_once_others_fall_to_it():
+    model = nn.Sequential(nn.Flatten(), layer := nn.Linear(64, 10))
+    with seeded(0), torch.no_grad():
+        images = 0.5 + 0.002 * torch.randn(200, 1, 8, 8)
+        layer.weight.normal_(0, 0.02)
+        layer.weight[9] = 4 * torch.randn(64).sign()
+        layer.bias.copy_(torch.tensor([0.0, *[-1] * 8, -20]) - 0.5 * layer.weight.sum(1))
+    labels = torch.zeros(200, dtype=torch.long)
+    assert not linf_robust(model, images, labels, 0.1).any()
+    result = attacked(strongest, model, images, labels, 0.1)
+    assert not result.robust.any() and result.notes["broken_by"]["survey"] == 200
+
+
 class Lottery(nn.Module):
     """The first row's pixels climb to a corner by chance, and the second row names the winner."""
 
