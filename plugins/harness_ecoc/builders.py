@@ -44,7 +44,7 @@ def ecoc(
         fit(single, data.train, train, fitting)
         ensemble.start_from(single)
         loss = partial(hinge, codebook=network.codebook)
-        fit(ensemble, data.train, fine_tune or train, fitting, loss)
+        fit(ensemble, data.train, fine_tune or train, fitting, loss, "Fine-tuning")
 
     gradients = train.gradients(data) + (fine_tune or train).gradients(data)
     return Model(network, fit=both_stages, fit_gradients=gradients, probabilities=probabilities)

@@ -51,7 +51,12 @@ def trainable(
 
 
 def fit(
-    module: nn.Module, split: Split, training: Training, fitting: Fitting, loss: Loss | None = None
+    module: nn.Module,
+    split: Split,
+    training: Training,
+    fitting: Fitting,
+    loss: Loss | None = None,
+    activity: str = "Training",
 ) -> None:
     """Trains `module` in place. `loss(outputs, labels)` replaces the one that `training` names.
 
@@ -69,7 +74,8 @@ def fit(
     checkpoint = Checkpoint(next(fitting.checkpoints), module, optimizer)
     module.train()
     first, order = checkpoint.restore()
-    for step in fitting.progress.track(range(first, steps), "Training"):
+    title = f"Resumed {activity.lower()}" if first else activity
+    for step in fitting.progress.track(range(first, steps), title):
         if step % batches == 0:
             order = torch.randperm(len(split)).tensor_split(batches)
         rows = order[step % batches].numpy()
