@@ -94,7 +94,9 @@ def cache(arguments):
     file.write_text(json.dumps(suite))
     for title in ("first", "second"):
         words = sys.executable, "-m", "harness", "run", file, "--out", file.with_name(title)
-        done, seconds = clocked(subprocess.run, words, capture_output=True, text=True)
+        done, seconds = clocked(
+            subprocess.run, words, cwd=file.parent, capture_output=True, text=True
+        )
         if done.returncode:
             print(f"\nThe {title} run failed:\n{done.stdout}{done.stderr}")
             return False
@@ -105,6 +107,8 @@ def cache(arguments):
     show("Units of a run from an empty cache, and of the same command again", rows)
     first, second = rows
     is_reused = second["computed"] == 0 and second["cached"] == first["computed"] > 0
+    if not is_reused:
+        print(done.stdout)  # Its findings say why.
     return is_reused and runs[0].samples.equals(runs[1].samples)
 
 
