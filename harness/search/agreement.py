@@ -12,8 +12,9 @@ from harness.threats.threat import Region
 EXACT_OUTPUTS, ROUNDED_OUTPUTS = 1e-3, 0.05
 EXACT_GRADIENTS, MOST_IMAGES = 0.05, 0.75
 TRIAL_STEPS = 2
-# A rounded copy's search must gain this share of what the model's own search gains.
-ENOUGH_GAIN = 0.9
+# A rounded copy's search must gain this share of what the model's own search gains. Its shortfall
+# grows over a longer search, which learns to exploit the rounding.
+ENOUGH_GAIN = 0.95
 
 Forward = Callable[[Tensor], Tensor]
 

@@ -149,5 +149,5 @@ def test_bfloat16_is_refused_where_it_misleads_the_search_though_the_outputs_agr
             return self.last(self.first(pixels))
 
     monkeypatch.setattr("harness.search.steering.has_fast_bfloat16", lambda device: True)
-    chosen = [Steering(Classifier.of(Bent(share), images), images) for share in (0.01, 0.1)]
+    chosen = [Steering(Classifier.of(Bent(share), images), images) for share in (0.01, 0.04)]
     assert [each.choices["precision"] for each in chosen] == ["bfloat16", "float32"]
