@@ -35,6 +35,7 @@ from fast_copy import LARGE
 from harness import Task
 from harness.execution.allocator import reusing_freed_memory
 from harness.models.classifier import Cost
+from harness.models.outputs import class_outputs
 from harness.search import NORMS, seeded
 from harness_attacks.pgd import pgd
 from harness_attacks.strongest.attack import strongest
@@ -59,7 +60,7 @@ class Counted(nn.Module):
 
     def forward(self, images):
         self.cost.forward += len(images)
-        if (outputs := self.module(images)).requires_grad:
+        if (outputs := class_outputs(self.module(images), len(images))).requires_grad:
             outputs.register_hook(self._count_backward)
         if time.monotonic() > self._said + SECONDS_BETWEEN_LINES:
             print(f"  {self.cost.forward} forward, {self.cost.backward} backward", flush=True)
@@ -115,7 +116,7 @@ def versus(arguments):
     if arguments.command == "pgd":
         title += f", {steps} steps"
         measure("pgd", model, pgd, task, steps=steps)
-        trial = model.module, images[: max(PEER_BATCHES)], labels[: max(PEER_BATCHES)], eps, 1
+        trial = peer, images[: max(PEER_BATCHES)], labels[: max(PEER_BATCHES)], eps, 1
         batch = min(PEER_BATCHES, key=lambda size: timed(torchattacks_pgd, *trial, size)[1])
         measure("torchattacks", peer, torchattacks_pgd, peer, images, labels, eps, steps, batch)
     else:
