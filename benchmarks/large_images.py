@@ -1,7 +1,7 @@
 """ResNet-50 and ViT-B/16 at 224 pixels beside the peers, and the memory of a long run.
 
-    python benchmarks/large_images.py pgd [MODEL] [--images N] [--eps E] [--steps N] [--threads N]
-    python benchmarks/large_images.py strongest [MODEL] [--images N] [--eps E] [--threads N]
+    python benchmarks/large_images.py pgd [MODEL] [--images N] [--skip N] [--eps E] [--steps N]
+    python benchmarks/large_images.py strongest [MODEL] [--images N] [--skip N] [--eps E]
     python benchmarks/large_images.py memory [MODEL] [--images N]
 
 It needs the extras `timm`, `huggingface` and `torchattacks`, and downloads the models. The attacks
@@ -80,14 +80,14 @@ def suite_for(data, model):
     }
 
 
-def first_correct(name, count):
+def first_correct(name, count, skip):
     models, images, labels = load(suite_for(photographs(None), LARGE[name]))
     model, correct = models["model"], []
     model.module.requires_grad_(False)
     for row in range(len(images)):
-        if len(correct) < count and model.predict(images[row, None]).argmax() == labels[row]:
+        if len(correct) < skip + count and model.predict(images[row, None]).argmax() == labels[row]:
             correct.append(row)
-    return model, images[correct], labels[correct]
+    return model, images[correct[skip:]], labels[correct[skip:]]
 
 
 def torchattacks_pgd(module, images, labels, eps, steps, batch):
@@ -98,7 +98,7 @@ def torchattacks_pgd(module, images, labels, eps, steps, batch):
 
 def versus(arguments):
     name, steps = arguments.model or "resnet-50", arguments.steps
-    model, images, labels = first_correct(name, arguments.images)
+    model, images, labels = first_correct(name, arguments.images, arguments.skip)
     eps, rows, margins = arguments.eps or BUDGETS[name], [], {}
     generator = torch.Generator(images.device).manual_seed(0)
     task = Task(model, images, labels, None, NORMS["linf"], eps, generator)
@@ -179,6 +179,7 @@ def main():
     parser.add_argument("command", choices=IMAGES, nargs="?", default="pgd")
     parser.add_argument("model", choices=LARGE, nargs="?", help="resnet-50 for the attacks")
     parser.add_argument("--images", type=int, help=f"by default {IMAGES}")
+    parser.add_argument("--skip", type=int, default=0, help="correct photographs to pass over")
     parser.add_argument("--eps", type=budget, help="such as 0.2/255")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
