@@ -116,11 +116,15 @@ def versus(arguments):
     if arguments.command == "pgd":
         title += f", {steps} steps"
         measure("pgd", model, pgd, task, steps=steps)
+    else:
+        measure("strongest", model, strongest, task)
+    if arguments.no_peer:
+        return
+    if arguments.command == "pgd":
         trial = peer, images[: max(PEER_BATCHES)], labels[: max(PEER_BATCHES)], eps, 1
         batch = min(PEER_BATCHES, key=lambda size: timed(torchattacks_pgd, *trial, size)[1])
         measure("torchattacks", peer, torchattacks_pgd, peer, images, labels, eps, steps, batch)
     else:
-        measure("strongest", model, strongest, task)
         measure("AutoAttack", peer, run_autoattack, peer, images, labels, "linf", eps)
     show("Each image's margin, positive once it is broken", margins)
     ours, theirs = (each >= 0 for each in margins.values())
@@ -182,6 +186,7 @@ def main():
     parser.add_argument("--skip", type=int, default=0, help="correct photographs to pass over")
     parser.add_argument("--eps", type=budget, help="such as 0.2/255")
     parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--no-peer", action="store_true", help="it takes most of the time")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     arguments = parser.parse_args()
     arguments.images = arguments.images or IMAGES[arguments.command]
