@@ -181,7 +181,7 @@ FEATURES = {
     "folder": Feature({"data": {"use": "folder", "path": "images"}}),
     "csv": Feature({"data": {"use": "csv", "path": "labels.csv"}}),
     "mnist's format": Feature({"data": {"use": "mnist", "root": ".", "train": None}}),
-    "torchvision": Feature({"data": ARRAYS | {"size": SIDE}, "models": {"m": RESNET}}),
+    "torchvision": Feature({"models": {"m": RESNET | {"size": SIDE}}}),
     "torchscript": Feature(imported("torchscript", "model.pt") | attacks("pgd")),
     "torch-export": Feature(imported("torch-export", "model.pt2") | attacks("pgd")),
     "onnx": Feature(imported("onnx", "model.onnx") | SQUARE),
