@@ -3,10 +3,11 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TypeVar
 
@@ -22,28 +23,38 @@ Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 3.0
 
 
-@dataclass(eq=False)
 class Activity:
-    """`state` is asked from another thread, for a few words on how far it has come."""
+    """`kinds` has an entry for each item, in order. Items of one kind take about equally long.
 
-    title: str
-    total: int = 0
-    state: Callable[[], str] = str
-    done: int = 0
-    _start: float = field(default_factory=time.monotonic)
-    _seconds_per_item: float = 0
+    `state` is asked from another thread, for a few words on how far it has come.
+    """
+
+    def __init__(self, title: str, kinds: Sequence[Hashable], state: Callable[[], str]) -> None:
+        self.title, self.total, self.done = title, len(kinds), 0
+        self._kinds, self._state, self._counts = kinds, state, Counter(kinds)
+        self._timed: dict[Hashable, tuple[int, float]] = {}
+        self._start = self._advanced = time.monotonic()
 
     def advance(self) -> None:
-        self.done += 1
-        self._seconds_per_item = (time.monotonic() - self._start) / self.done
+        kind, now = self._kinds[self.done], time.monotonic()
+        count, seconds = self._timed.get(kind, (0, 0))
+        self._timed[kind] = count + 1, seconds + now - self._advanced
+        self.done, self._advanced = self.done + 1, now
+
+    def _seconds_left(self) -> float:
+        """0 until each kind has been timed: one may take thousands of times as long as another."""
+        if not self.total or len(self._timed) < len(self._counts):
+            return 0
+        paces = ((kind, seconds / count) for kind, (count, seconds) in self._timed.items())
+        in_all = sum(pace * self._counts[kind] for kind, pace in paces)
+        return self._start + in_all - time.monotonic()
 
     def __str__(self) -> str:
-        elapsed = time.monotonic() - self._start
         if self.total and self.done == self.total:
             return f"{self.title}: {self.done}/{self.total}, done"
-        parts = [f"{self.done}/{self.total}" * bool(self.total), self.state()]
-        parts.append(f"{_clock(elapsed)} so far")
-        if (left := self._seconds_per_item * self.total - elapsed) > 0:
+        parts = [f"{self.done}/{self.total}" * bool(self.total), self._state()]
+        parts.append(f"{_clock(time.monotonic() - self._start)} so far")
+        if (left := self._seconds_left()) > 0:
             parts.append(f"about {_clock(left)} left")
         return f"{self.title}: {', '.join(filter(None, parts))}"
 
@@ -120,10 +131,12 @@ def showing_progress(shown: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def doing(title: str, total: int = 0, state: Callable[[], str] = str) -> Iterator[Activity]:
+def doing(
+    title: str, kinds: Sequence[Hashable] = (), state: Callable[[], str] = str
+) -> Iterator[Activity]:
     """An activity that is over in a moment leaves no trace."""
     activities = display.activities if (display := _display.get()) else []
-    activities.append(activity := Activity(title, total, state))
+    activities.append(activity := Activity(title, kinds, state))
     try:
         yield activity
     finally:
@@ -138,10 +151,15 @@ class Progress:
     def about(self, subject: str) -> "Progress":
         return replace(self, subject=subject)
 
-    def track(self, items: Sequence[Item], activity: str) -> Iterator[Item]:
-        """Yields the items, showing how many are done and about how long the rest will take."""
+    def track(
+        self, items: Sequence[Item], activity: str, kind: Callable[[Item], Hashable] = type
+    ) -> Iterator[Item]:
+        """Yields the items, showing how many are done and about how long the rest will take.
+
+        Items of one `kind` are taken to last equally long.
+        """
         title = f"{activity} {self.subject}".strip()
-        with showing_progress(self.shown), doing(title, len(items)) as counted:
+        with showing_progress(self.shown), doing(title, [*map(kind, items)]) as counted:
             for item in items:
                 yield item
                 counted.advance()

@@ -35,7 +35,7 @@ def execute(
         results = _here(jobs, ledger, time_limit)
     scraps = Scraps()
     with closing(results):
-        for _ in progress.track(missing, "Evaluating"):
+        for _ in progress.track(missing, "Evaluating", kind=lambda unit: unit.title):
             ledger.enter(*next(results))
             scraps.release()
 

@@ -65,7 +65,7 @@ class Shelf:
     def keyed_models(self) -> dict[str, KeyedModel]:
         """Loads each checkpoint in turn. Problems are noted in the suite's file."""
         found = {}
-        with doing("Reading the checkpoints", len(self._users)) as reading:
+        with doing("Reading the checkpoints", ["checkpoint"] * len(self._users)) as reading:
             for checkpoint, names in self._users.items():
                 with self._suite.blame("models", checkpoint):
                     self._take(checkpoint)

@@ -3,6 +3,7 @@ import re
 import sys
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -57,3 +58,15 @@ def test_a_terminal_shows_names_as_text_and_gets_its_streams_back(monkeypatch, q
             with doing("pgd on [bold]m[seed=0]"):
                 terminal.wait_for(r"(?s)Evaluating: 0/1.*pgd on \[bold\]m\[seed=0\]")
     assert sys.stderr is terminal and "Evaluating: 1/1, done" in terminal.getvalue()
+
+
+def test_the_time_left_waits_for_each_kind_of_item_and_uses_its_own_pace(monkeypatch):
+    now, lines = [0], []
+    monkeypatch.setattr("harness.components.progress.time", Mock(monotonic=lambda: now[0]))
+    kinds, seconds = ["judge", "judge", "cw", "cw", "judge", "cw"], {"judge": 1, "cw": 600}
+    with doing("Evaluating", kinds) as activity:
+        for kind in kinds:
+            lines.append(str(activity).partition("so far")[2])
+            now[0] += seconds[kind]
+            activity.advance()
+    assert lines == [""] * 3 + [f", about 0:{left} left" for left in ("20:01", "10:01", "10:00")]
