@@ -1,5 +1,5 @@
 # Zhang et al.'s GTSRB model at its own size: VGG-16 with a branch for each of 32 bits, 430 million
-# weights. Training needs 15 GB of memory, and can be stopped and resumed. See docs/papers.md.
+# weights. Training needs 12 GB of memory, and can be stopped and resumed. See docs/papers.md.
 # The data is downloaded on first use; to use your own copy: --set data.root=FOLDER
 name: ecoc-gtsrb-vgg16
 data: {use: gtsrb, classes: {largest: 32}, samples: 300}
