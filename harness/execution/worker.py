@@ -74,7 +74,7 @@ def own_device(device: str, worker_name: str) -> torch.device:
 
 
 def _moved(model: Classifier, device: torch.device) -> Classifier:
-    size = batch_size(device, 4 * model.profile.largest_activation)
+    size = batch_size(device, model.profile)
     return model.to(device).but(
         device=device,
         profile=replace(model.profile, batch_size=size),

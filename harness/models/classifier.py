@@ -46,6 +46,7 @@ class Profile:
     batch_size: int = 64
     largest_activation: int = 1
     multiplications: int = 0
+    weights: int = 0
     last_weighted_layer: str | None = None
     # On the fixed images of those passes.
     outputs: NDArray[Any] | None = field(default=None, repr=False, compare=False)

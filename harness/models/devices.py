@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.models.classifier import Profile
 from harness.models.precision import full_precision
 from harness.models.recurrent import differentiable_rnns
 from harness.records.errors import InputError, unknown
@@ -88,18 +89,13 @@ def copy_where(
     target.index_copy_(0, places, source)
 
 
-def batch_size(device: torch.device, bytes_per_image: int) -> int:
-    return _usual_batch(ACTIVATION_BYTES.get(device.type, 2**26) // bytes_per_image)
-
-
-def batch_for_weights(weights: int, largest_activation: int, multiplications: int) -> int:
+def batch_size(device: torch.device, profile: Profile, value_bytes: int = 4) -> int:
     """Where weights outweigh activations, each batch should make good use of fetching them."""
-    reusing = WEIGHT_USES * weights // max(1, multiplications)
-    return _usual_batch(min(reusing, weights // (4 * largest_activation)))
-
-
-def _usual_batch(most: int) -> int:
-    return min(1 << (max(most, 8).bit_length() - 1), 512)
+    activation, weights = profile.largest_activation, profile.weights
+    fitting = ACTIVATION_BYTES.get(device.type, 2**26) // (value_bytes * activation)
+    reusing = WEIGHT_USES * weights // max(1, profile.multiplications)
+    most = max(fitting, min(reusing, weights // (4 * activation)), 8)
+    return min(1 << (most.bit_length() - 1), 512)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

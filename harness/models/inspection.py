@@ -67,9 +67,9 @@ def inspected(model: Classifier, examples: Tensor) -> Classifier:
         shares_draws=shares_draws,
         repeatable=repeatable,
         batch_dependent=repeatable and _depends_on_batch(model, images, outputs, not len(varying)),
-        batch_size=batch_size(model.device, 4 * sizes["largest_activation"]),
         **sizes,
     )
+    profile = replace(profile, batch_size=batch_size(model.device, profile))
     model = model.but(profile=profile)
     if profile.batch_dependent:
         outputs = _alone(model, images)
@@ -101,6 +101,7 @@ def _sizes(model: Classifier, images: Tensor) -> dict[str, Any]:
     return {
         "largest_activation": largest,
         "multiplications": multiplications,
+        "weights": sum(each.numel() for each in model.parameters()),
         "last_weighted_layer": last,
     }
 

@@ -12,12 +12,7 @@ from torch import Tensor, nn
 
 from harness.judging.criteria import HUGE
 from harness.models.classifier import Classifier
-from harness.models.devices import (
-    batch_for_weights,
-    batch_size,
-    has_fast_bfloat16,
-    steps_between_checks,
-)
+from harness.models.devices import batch_size, has_fast_bfloat16, steps_between_checks
 from harness.search import programs, speedups, winograd
 from harness.search.agreement import Reference
 from harness.threats.norms import NORMS
@@ -79,16 +74,9 @@ class Steering:
             if not 0 < eps < math.inf:
                 threat, eps = NORMS["linf"], USUAL_EPS
             self._speed_up(images, lambda tried: threat.around(tried, eps), bfloat16)
-        model = self._variant.model
-        size = model.profile.multiplications
-        value_bytes = 2 if self._variant.bfloat16 else 4
-        activation = model.profile.largest_activation
-        weights = sum(each.numel() for each in model.parameters())
-        self.batch_size = max(
-            batch_size(model.device, value_bytes * activation),
-            batch_for_weights(weights, activation, size),
-        )
-        self._fills_batches = self._variant.channels_last and size < LARGE_MODEL
+        profile = self._variant.model.profile
+        self.batch_size = batch_size(model.device, profile, 2 if self._variant.bfloat16 else 4)
+        self._fills_batches = self._variant.channels_last and profile.multiplications < LARGE_MODEL
 
     @property
     def choices(self) -> dict[str, Any]:

@@ -78,9 +78,10 @@ def test_heavy_weights_on_small_maps_get_larger_batches():
         spread = nn.Upsample(512), nn.AdaptiveAvgPool2d(1), nn.Flatten()
         module = nn.Sequential(*spread, nn.Linear(1, 4))
         module.heavy = nn.Parameter(torch.empty(1).expand(side * 2**23))
-        return Steering(Classifier.of(module, images), images).batch_size
+        model = Classifier.of(module, images)
+        return model.profile.batch_size, Steering(model, images).batch_size
 
-    assert (batch(1), batch(8)) == (8, 64)
+    assert (batch(1), batch(8)) == ((8, 8), (64, 64))
 
 
 def test_in_bfloat16_only_tiny_maps_are_converted_and_only_if_they_are_most_of_the_work():
