@@ -28,7 +28,7 @@ def cw(
         images=task.images,
         steering=task.steering,
         lead=lead,
-        won=lambda outputs, rows: lead(outputs, rows) > 0,
+        margin=lead,
         confirmed=task.confirmed,
     )
     settings = Settings(

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from harness import Setting
 from harness.search import NORMS, ActiveSet, Steering, Work
-from harness_attacks.line_search import Accepts, onto_boundary
+from harness_attacks.line_search import Accepts, across_boundary, onto_boundary
 
 # Progress is measured over a span of two checks. Adam swings past the boundary and back, and half
 # a swing would look like a stall.
@@ -44,16 +44,16 @@ PAPER = Settings()
 
 @dataclass(frozen=True)
 class Problem:
-    """`lead` and `won` take the steered outputs and the rows of `images` that they belong to.
+    """`lead` and `margin` take the steered outputs and the rows of `images` that they belong to.
 
-    `lead` is what the attack raises to the confidence. `won` says whether the decision is the
-    wanted one, and `confirmed` says the same of images, on the real model and with a margin.
+    `lead` is what the attack raises to the confidence. `margin` is positive where the decision is
+    the wanted one, and `confirmed` says which images the real model is sure to decide so.
     """
 
     images: Tensor
     steering: Callable[..., Steering]
     lead: Callable[[Tensor, Tensor], Tensor]
-    won: Callable[[Tensor, Tensor], Tensor]
+    margin: Callable[[Tensor, Tensor], Tensor]
     confirmed: Accepts
 
 
@@ -68,17 +68,28 @@ def solve(problem: Problem, settings: Settings) -> tuple[Tensor, Tensor]:
             sure &= problem.lead(exact(images), rows) >= settings.confidence * (1 + 1e-5)
         return sure
 
+    def goal(outputs: Tensor, rows: Tensor) -> Tensor:
+        margin = problem.margin(outputs, rows)
+        if settings.confidence:
+            return margin.minimum(problem.lead(outputs, rows) - settings.confidence)
+        return margin
+
+    def uphill(images: Tensor, rows: Tensor) -> Tensor:
+        return exact.gradient(images, goal, rows)[1]
+
     result = problem.images.clone()
     rows = torch.arange(len(result), device=result.device)
     succeeded = torch.zeros_like(rows, dtype=torch.bool)
-    # A success that only the bfloat16 copy believes in is searched for again on the real model.
+    # A success that only the bfloat16 copy believes in is moved across the real model's boundary.
+    # Only if that fails is it searched for again on the real model, which is far slower.
     for steering in [fast, exact] if fast.choices["precision"] == "bfloat16" else [fast]:
         found = _search_weights(problem, settings, steering, rows)
         won = found.best_scores.isfinite()
-        rows = rows[won]
-        result[rows], succeeded[rows] = onto_boundary(
-            problem.images[rows], found.best[won], rows, accepts
-        )
+        rows, candidates = rows[won], found.best[won]
+        clean = problem.images[rows]
+        if steering.choices["precision"] == "bfloat16":
+            candidates = across_boundary(clean, candidates, rows, accepts, uphill)
+        result[rows], succeeded[rows] = onto_boundary(clean, candidates, rows, accepts)
         rows = rows[~succeeded[rows]]
         if not len(rows):
             break
@@ -146,7 +157,7 @@ def _minimise(
     for step in search.steps(settings.steps):
         images, rows, now = search.points, search.rows, search.state
         outputs, gradient = steering.gradient(images, weighted_penalty, rows, now.weights)
-        delta, success = images - now.clean, problem.won(outputs, rows)
+        delta, success = images - now.clean, problem.margin(outputs, rows) > 0
         size, lead = NORMS["l2"].size(delta), problem.lead(outputs, rows)
         if settings.confidence:
             success &= lead >= settings.confidence

@@ -52,14 +52,14 @@ def ecoc_bit(
     places = torch.arange(len(aims), device=aims.device)
     owners, words = places.repeat_interleave(aims.shape[1]), logits.codewords(aims.flatten())
 
-    def won(outputs: Tensor, rows: Tensor) -> Tensor:
-        return task.criterion[owners[rows]].margin(logits.decode(outputs)) > 0
+    def margin(outputs: Tensor, rows: Tensor) -> Tensor:
+        return task.criterion[owners[rows]].margin(logits.decode(outputs))
 
     problem = Problem(
         images=task.images[owners],
         steering=partial(task.steering, logits.view),
         lead=lambda outputs, rows: worst_bit(outputs, words[rows]),
-        won=won,
+        margin=margin,
         confirmed=lambda images, rows: task.confirmed(images, owners[rows]),
     )
     settings = Settings(
@@ -107,6 +107,6 @@ def _multi_label(model: Classifier, images: Tensor, words: Tensor) -> Problem:
         images=images,
         steering=partial(Steering, model, images),
         lead=lead,
-        won=lambda outputs, rows: lead(outputs, rows) > 0,
+        margin=lead,
         confirmed=confirmed,
     )
